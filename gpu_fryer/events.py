@@ -67,6 +67,9 @@ class PcieLink(Struct, frozen=True):
         )
         return lane * self.width
 
+    def exceeds(self, generation: int, width: int) -> bool:
+        return generation < self.generation or width < self.width
+
     def __str__(self) -> str:
         return f"PCIe {self.generation} x{self.width}"
 

@@ -284,7 +284,8 @@ def measured(check, names, speeds_gbps, **identity):
         ("host-link", H100, [26], {(0, "WeakLink")}),
         ("host-link", H100, [12], {(0, "SlowHostLink")}),
         ("fabric", [LISTED] * 8, [400] * 8, set()),
-        ("fabric", [LISTED] * 8, [200] * 8, {(None, "SlowFabric")}),
+        ("fabric", [LISTED] * 8, [200] * 8, {(None, "WeakLink")}),
+        ("fabric", [LISTED] * 8, [20] * 8, {(None, "SlowFabric")}),
         ("fabric", [LISTED] * 2, [200] * 2, set()),
     ],
 )
@@ -342,6 +343,26 @@ def test_a_slow_fabric_is_only_a_warning_where_there_is_no_nvlink_to_use():
         10, [LISTED] * 8, extra=slow, checks=["burn", "fabric"], peer_to_peer_off=True
     )
     assert findings(by_choice) == {(None, "WeakLink")}
+
+
+@pytest.mark.parametrize(("shared_at", "code"), [(2, "SlowFabric"), (10, "SlowUnderContention")])
+def test_only_sharing_during_the_all_reduce_excuses_it_and_then_it_is_no_pass(shared_at, code):
+    slow = [
+        CheckResult(g, "fabric", 1, 1, 4, bandwidths={"bus": Bandwidth(2e10, 2e10)})
+        for g in range(8)
+    ]
+    events = stream(
+        10,
+        [LISTED] * 8,
+        lambda s, g: sample(g, shared=(s, g) == (shared_at, 3)),
+        slow,
+        checks=["burn", "fabric"],
+    )
+    assert findings(events) == {(None, code)}
+
+
+def test_the_b200_with_the_slowest_memory_passes():
+    assert (0, "LowMemoryBandwidth") not in findings(measured("memory", ["NVIDIA B200"], [3411]))
 
 
 @pytest.mark.parametrize("slow_from", range(1, 9))

@@ -116,9 +116,9 @@ def _gpu_row(seen: GpuEvidence, status: Status) -> GpuRow:
     figures = {speed.workload.precision + TFLOPS: round(speed.flops / 1e12, 1) for speed in speeds}
     if celsius := seen.sensors.burn_temp_celsius.most:
         figures[TEMPERATURE] = celsius
-    for name, (check, kind) in _BANDWIDTHS.items():
-        if (bandwidth := seen.bandwidth(check, kind)) and seen.full_size and not seen.shared_s:
-            figures[name] = round(bandwidth.peak_bytes_per_s / 1e9, 1)
+    for name, key in _BANDWIDTHS.items():
+        if (bandwidth := seen.bandwidths.get(key)) and seen.full_size and not seen.shared_s:
+            figures[name] = round(bandwidth.fastest_gbps, 1)
     return GpuRow(
         gpu_idx=gpu.index,
         name=gpu.name,

@@ -1,11 +1,13 @@
 """What the driver has said of one GPU over a run."""
 
 import math
+from collections import defaultdict
 
 from msgspec.structs import asdict
 
 from gpu_fryer.events import DriverState
 from gpu_fryer.verdict.limits import XID_EXCUSE_S
+from gpu_fryer.verdict.tallies import WorstWindow
 
 
 class DriverTally:
@@ -16,6 +18,7 @@ class DriverTally:
         self.first: dict[str, int] = {}
         self.least: dict[str, int] = {}
         self.most: dict[str, int] = {}
+        self.rises: defaultdict[str, WorstWindow] = defaultdict(WorstWindow)
         self.recovery_action: str | None = None
         self.xids: set[int] = set()
         self.undisturbed_xids: dict[int, int] = {}
@@ -34,12 +37,14 @@ class DriverTally:
             xid: at for xid, at in self.undisturbed_xids.items() if second - at > XID_EXCUSE_S
         }
 
-    def add(self, state: DriverState) -> None:
+    def add(self, state: DriverState, second: int) -> None:
         self.last = state
         if self.recovery_action in (None, "none"):
             self.recovery_action = state.recovery_action or self.recovery_action
         for name, value in asdict(state).items():
             if isinstance(value, int):
+                if (rise := value - self.most.get(name, value)) > 0:
+                    self.rises[name].add(second, rise)
                 self.first.setdefault(name, value)
                 self.least[name] = min(value, self.least.get(name, value))
                 self.most[name] = max(value, self.most.get(name, value))

@@ -1,12 +1,13 @@
 """The fold: all that the rules need to know about a run, gathered one event at a time."""
 
+import math
 from collections import defaultdict
+from collections.abc import Hashable
 
 from msgspec.structs import replace
 
 from gpu_fryer.codes import Code
 from gpu_fryer.events import (
-    Bandwidth,
     Baseline,
     Check,
     CheckResult,
@@ -31,10 +32,12 @@ from gpu_fryer.events import (
     Xid,
 )
 from gpu_fryer.verdict import limits
+from gpu_fryer.verdict.bandwidth_tally import BandwidthTally
 from gpu_fryer.verdict.digests import DigestVote
 from gpu_fryer.verdict.driver_tally import DriverTally
 from gpu_fryer.verdict.sensor_tally import SensorTally
-from gpu_fryer.verdict.tallies import Speed, Spread, Trend
+from gpu_fryer.verdict.speed_tally import Speed, SpeedTally, compare_stretches
+from gpu_fryer.verdict.tallies import Spread
 
 _MAX_INCIDENTS_OF_A_KIND = 4
 _ON_THE_CHIP: tuple[Check, ...] = ("burn", "arithmetic", "pulse", "memory")
@@ -50,16 +53,20 @@ class GpuEvidence:
         self.checks: dict[Check, CheckResult] = {}
         self.first_wrong: dict[Check, WrongResult | WrongBytes] = {}
         self.baselines: dict[Workload, Baseline] = {}
+        self.bandwidths: dict[tuple[Check, str], BandwidthTally] = {}
         self.shared_s = 0
+        self._shared_at = -math.inf
         # The burn's work.
         self.products = self.checked = self.wrong = 0
         self.fed_s = 0.0
-        self.speed, self.flops = Speed(), Spread()
-        self.trends: defaultdict[Precision, Trend] = defaultdict(lambda: Trend(self.window_s))
+        self.flops = Spread()
+        self.trends: defaultdict[Precision, SpeedTally] = defaultdict(
+            lambda: SpeedTally(self.window_s)
+        )
 
     @property
     def window_s(self) -> int:
-        shortest, longest = limits.WINDOW_S
+        shortest, longest = limits.DIP_WINDOW_S
         precisions = len(self.setup.loads) if self.setup else 1
         return min(max(int(self.run.burn_s / 4 / precisions), shortest), longest)
 
@@ -79,18 +86,23 @@ class GpuEvidence:
             self.checked += work.checked
             self.wrong += work.wrong
             fed_s += work.fed_s
-            self.speed.add(work, sample)
-            self.trends[work.precision].add(work, sample, second > limits.SETTLE_S)
+            self.trends[work.precision].add(work, sample, second)
         self.fed_s += fed_s
         if sample.shared:
-            self.shared_s += 1
+            self.shared_s, self._shared_at = self.shared_s + 1, second
+            for tally in self.bandwidths.values():
+                tally.note_shared(second)
             self.driver.disturb(second)
         if sample.nops and not sample.check:
             self.flops.add(sample.flops)
         self.sensors.add(sample, second, fed_s)
 
-    def add_check(self, result: CheckResult) -> None:
-        """Rounds add up. The best bandwidth stands, as other jobs can slow any one round."""
+    def add_check(self, result: CheckResult, second: int) -> None:
+        """Rounds add up, and the best bandwidth is the one that is reported."""
+        shared = self._shared_at > second - math.ceil(result.seconds)
+        for name, bandwidth in result.bandwidths.items():
+            tally = self.bandwidths.setdefault((result.check, name), BandwidthTally())
+            tally.add(bandwidth.peak_bytes_per_s / 1e9, second, shared)
         if earlier := self.checks.get(result.check):
             candidates = [*earlier.bandwidths.items(), *result.bandwidths.items()]
             candidates.sort(key=lambda named: named[1].peak_bytes_per_s)
@@ -111,8 +123,19 @@ class GpuEvidence:
         result = self.checks.get(check)
         return bool(self.checked if check == "burn" else result and result.checked)
 
-    def bandwidth(self, check: Check, name: str) -> Bandwidth | None:
-        return self.checks[check].bandwidths.get(name) if check in self.checks else None
+    @property
+    def speed(self) -> Speed:
+        """Over all precisions."""
+        total = Speed()
+        for trend in self.trends.values():
+            for rate, part in ((total.overall, trend.whole.overall), (total.own, trend.whole.own)):
+                rate.flop, rate.seconds = rate.flop + part.flop, rate.seconds + part.seconds
+        return total
+
+    @property
+    def model(self) -> Hashable:
+        """A MIG slice's speed depends on its card, so it is like only the slices of that card."""
+        return self.gpu.name or self.gpu.index, self.gpu.mig_parent
 
     @property
     def checked_s(self) -> float:
@@ -152,6 +175,8 @@ class Evidence:
                 self.seconds = event.second
                 for sample in event.gpus:
                     self.gpus[sample.gpu_idx].add(sample, event.second)
+                if event.second % limits.STRETCH_STEP_S == 0:
+                    self._compare_stretches()
                 if event.host:
                     self.host = event.host
                     self.host_available_bytes.add(event.host.available_bytes)
@@ -172,9 +197,9 @@ class Evidence:
             case WrongResult() | WrongBytes():
                 self.gpus[event.gpu_idx].first_wrong.setdefault(event.check, event)
             case CheckResult():
-                self.gpus[event.gpu_idx].add_check(event)
+                self.gpus[event.gpu_idx].add_check(event, self.seconds)
             case DriverState():
-                self.gpus[event.gpu_idx].driver.add(event)
+                self.gpus[event.gpu_idx].driver.add(event, self.seconds)
             case Xid():
                 self.gpus[event.gpu_idx].driver.add_xid(event.xid, self.seconds)
             case Baseline():
@@ -188,6 +213,16 @@ class Evidence:
             case Ended():
                 self.ended, self.ended_at = True, event.timestamp_s
 
+    def _compare_stretches(self) -> None:
+        groups: defaultdict[Hashable, dict[int, SpeedTally]] = defaultdict(dict)
+        for index, seen in self.gpus.items():
+            # Wrong results can come faster, so such a GPU is no measure for the others.
+            model = index if seen.first_wrong else seen.model
+            for precision, trend in seen.trends.items():
+                groups[model, precision][index] = trend
+        for alike in groups.values():
+            compare_stretches(alike, self.seconds)
+
     def unreachable(self, seen: GpuEvidence) -> bool:
         """Whether the supervisor has already said that the driver does not answer for it."""
         return any(
@@ -195,12 +230,6 @@ class Evidence:
         )
 
     def same_model(self, seen: GpuEvidence) -> list[GpuEvidence]:
-        """The others like it. A MIG slice's speed depends on its card, so its like are there."""
-        kind = (seen.gpu.name, seen.gpu.mig_parent)
         return [
-            other
-            for other in self.gpus.values()
-            if other is not seen
-            and seen.gpu.name
-            and (other.gpu.name, other.gpu.mig_parent) == kind
+            other for other in self.gpus.values() if other is not seen and other.model == seen.model
         ]

@@ -38,7 +38,7 @@ def speeds_of(seen: GpuEvidence) -> list[Measured]:
     for load in seen.setup.loads if seen.setup else []:
         trend = seen.trends.get(load.precision)
         if trend and trend.whole.own.seconds >= limits.MIN_SPEED_S:
-            limit_w = trend.whole.power_limit_w.mean
+            limit_w = trend.whole.power_limit_w
             workload = Workload(
                 load.precision, load.shape, seen.run.duration_s, limit_w and round(limit_w)
             )

@@ -21,7 +21,7 @@ RULES: dict[Check | None, list[Rule]] = {
         sensors.low_clock,
         speed.slower_than_peers,
         speed.below_reference,
-        speed.ended_below_reference,
+        speed.fell_below_reference,
         speed.below_minimum,
         speed.fell,
         speed.drifted,

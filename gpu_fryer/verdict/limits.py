@@ -4,6 +4,10 @@
 # for one worker restart in the shortest run.
 MIN_EVIDENCE_SHARE = 0.6
 
+# Throttling, errors and bad readings are added up within any span of this length, so that a long
+# run fails for the same things as a short one.
+WINDOW_S = 60
+
 # The driver can raise a slowdown flag for an instant during a clock change.
 THROTTLED_S = 2.0
 
@@ -30,9 +34,13 @@ MAX_FALL = 0.25
 MAX_FALL_OF_SMALL_CARDS = 0.5
 SMALL_CARD_W = 75
 
-# A yardstick for speed (a peer's, or the GPU's own early one) is measured over a quarter of its
-# precision's time, within these bounds, so that one odd second cannot set it.
-WINDOW_S = (2, 30)
+# A fall in speed has to last for most of a window. That is a quarter of its precision's time,
+# within these bounds. A run of one minute reaches the upper one.
+DIP_WINDOW_S = (2, 10)
+
+# Mean speed is judged over the whole run, and over every stretch of this much work. Stretches end
+# at the same seconds on all GPUs, so that peers are compared under the same conditions.
+STRETCH_S, STRETCH_STEP_S = 30, 10
 
 # Under this load a healthy GPU has a high clock, or a low one because it is at its power limit.
 # A healthy H100 runs at 62-80% of its top clock; a stuck GB10 ran at 27%.
@@ -61,12 +69,14 @@ MIN_SHARE_OF_LINK = 0.3
 WEAK_HOST_LINK_SHARE_OF_PEER = 0.6
 MIN_HOST_LINK_SHARE_OF_PEER = 0.4
 
-# Errors that were corrected, in each minute of the run, that make a storm. Only the first minutes
-# raise the bar, so that a long soak cannot average a storm away.
+# The all-reduce's reference is from 16 GB of floats. NCCL reduces our 240 MiB of integers on a
+# slower path, so only a speed that PCIe alone could reach is a fault.
+MIN_ALL_REDUCE_SHARE = 0.14
+
+# Errors that were corrected, within WINDOW_S, that make a storm.
 STORM_PER_MINUTE = 100
-# NVLink retries as a matter of course, and DCGM allows 100 a second.
+# NVLink has CRC errors as a matter of course, and DCGM allows 100 a second.
 NVLINK_STORM_PER_MINUTE = 6000
-STORM_MAX_MINUTES = 10
 
 # Xid classes, from NVIDIA's catalog. The first: a reset is needed, or the hardware has failed.
 FATAL_XIDS = {46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}

@@ -1,10 +1,11 @@
 """One GPU's sensor readings over a run."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from gpu_fryer.events import Gpu, PcieLink, Sample, Throttle
 from gpu_fryer.verdict import limits
-from gpu_fryer.verdict.tallies import Spread
+from gpu_fryer.verdict.tallies import Spread, WorstWindow
+from gpu_fryer.verdict.throttle_tally import ThrottleTally
 
 
 class SensorTally:
@@ -15,7 +16,7 @@ class SensorTally:
         self.answered_s = self.silent_s = self.longest_silence_s = 0
         self.temp_celsius, self.memory_temp_celsius = Spread(), Spread()
         self.power_limit_w = Spread()
-        self.too_hot_s = 0
+        self.too_hot_s, self.low_clock_s = WorstWindow(), WorstWindow()
         self.power_readable = self.clock_readable = False
         # The burn's own figures. Power and clock are from its settled seconds only.
         self.burn_temp_celsius, self.power_w, self.sm_clock_mhz = Spread(), Spread(), Spread()
@@ -23,10 +24,10 @@ class SensorTally:
         self.low_clock_mhz, self.low_clock_power_w = Spread(), Spread()
 
         self.throttle_readable = False
-        self.throttled_s: defaultdict[Throttle, float] = defaultdict(float)
-        self._throttled_by_second_s = 0.0
+        self.throttling = ThrottleTally()
         self.pcie_s: Counter[tuple[int, int]] = Counter()
         """Seconds under load at each generation and width. An idle link slows down by design."""
+        self.poor_pcie_s = WorstWindow()
 
     def add(self, sample: Sample, second: int, fed_s: float) -> None:
         self.answered_s += sample.sensors_answered
@@ -53,11 +54,14 @@ class SensorTally:
         self.clock_readable |= sample.sm_clock_mhz is not None
         self.throttle_readable |= sample.throttled_s is not None
         if sample.throttled_s:
-            self._add_throttling(sample.throttled_s, sample.check is None)
+            self.throttling.add(second, sample.throttled_s)
+            if not sample.check:
+                self.burn_throttled_samples.update(sample.throttled_s.keys())
         slowdown_celsius = self._gpu.slowdown_celsius
-        self.too_hot_s += bool(slowdown_celsius and (sample.temp_celsius or 0) >= slowdown_celsius)
+        if slowdown_celsius and (sample.temp_celsius or 0) >= slowdown_celsius:
+            self.too_hot_s.add(second)
         if burning and second > limits.SETTLE_S:
-            self._add_if_low_clock(sample)
+            self._add_if_low_clock(sample, second)
         if (
             second > 1
             and (burning or sample.check)
@@ -65,35 +69,20 @@ class SensorTally:
             and sample.pcie_width
         ):
             self.pcie_s[sample.pcie_generation, sample.pcie_width] += 1
+            best = self._gpu.max_pcie
+            if best and best.exceeds(sample.pcie_generation, sample.pcie_width):
+                self.poor_pcie_s.add(second)
 
-    def _add_if_low_clock(self, sample: Sample) -> None:
+    def _add_if_low_clock(self, sample: Sample, second: int) -> None:
         mhz, top_mhz = sample.sm_clock_mhz, self._gpu.max_sm_clock_mhz
         watts, limit_w = sample.power_w, sample.power_limit_w
         if not (mhz and top_mhz and watts) or mhz >= limits.LOW_CLOCK_SHARE * top_mhz:
             return
         # A GB10 has no power limit to read.
         if not limit_w or watts < limits.LOW_POWER_SHARE * limit_w:
+            self.low_clock_s.add(second)
             self.low_clock_mhz.add(mhz)
             self.low_clock_power_w.add(watts)
-
-    def _add_throttling(self, throttled_s: dict[Throttle, float], in_the_burn: bool) -> None:
-        if in_the_burn:
-            self.burn_throttled_samples.update(throttled_s.keys())
-        for reason, seconds in throttled_s.items():
-            self.throttled_s[reason] += seconds
-        self._throttled_by_second_s += max(throttled_s.values())
-
-    @property
-    def hardware_throttled_s(self) -> float:
-        """A thermal slowdown or a power brake raises HW_SLOWDOWN as well."""
-        total = Counter(self.throttled_s)
-        causes_s = total["HW_THERMAL_SLOWDOWN"] + total["HW_POWER_BRAKE_SLOWDOWN"]
-        return min(max(total["HW_SLOWDOWN"], causes_s), self._throttled_by_second_s)
-
-    @property
-    def any_throttled_s(self) -> float:
-        software_s = self.throttled_s.get("SW_THERMAL_SLOWDOWN", 0)
-        return min(self.hardware_throttled_s + software_s, self._throttled_by_second_s)
 
     @property
     def usual_pcie(self) -> PcieLink | None:

@@ -2,10 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from gpu_fryer.events import Sample, Work
+from gpu_fryer.verdict.limits import WINDOW_S
 
 
 @dataclass(slots=True)
@@ -43,57 +42,17 @@ class Spread:
         return None if mean is None else math.sqrt(max(self.squares / self.count - mean**2, 0))
 
 
-@dataclass(slots=True)
-class Rate:
-    flop: float = 0
-    seconds: float = 0
+class WorstWindow:
+    """The greatest sum of what was added within any WINDOW_S seconds."""
 
-    @property
-    def flops(self) -> float:
-        return self.flop / self.seconds if self.seconds else 0
+    def __init__(self) -> None:
+        self.most: float = 0
+        self.current: float = 0
+        self._recent: deque[tuple[int, float]] = deque()
 
-
-@dataclass(slots=True)
-class Speed:
-    """`own` is the part that only the GPU is to blame for: fed by the host, and not shared."""
-
-    overall: Rate = field(default_factory=Rate)
-    own: Rate = field(default_factory=Rate)
-    power_limit_w: Spread = field(default_factory=Spread)
-
-    def add(self, work: Work, sample: Sample) -> None:
-        self.overall.flop += work.flop
-        self.overall.seconds += work.seconds
-        if not sample.shared:
-            self.own.flop += work.fed_flop
-            self.own.seconds += work.fed_s
-        if sample.power_limit_w:
-            self.power_limit_w.add(sample.power_limit_w)
-
-    @classmethod
-    def of(cls, seconds: Iterable[tuple[Work, Sample]]) -> "Speed":
-        speed = cls()
-        for work, sample in seconds:
-            speed.add(work, sample)
-        return speed
-
-
-class Trend:
-    """One precision's speed: over the whole run, and over its first and last settled seconds."""
-
-    def __init__(self, window_s: int) -> None:
-        self.whole = Speed()
-        self.window_s = window_s
-        self._early: list[tuple[Work, Sample]] = []
-        self._late: deque[tuple[Work, Sample]] = deque(maxlen=window_s)
-
-    def add(self, work: Work, sample: Sample, settled: bool) -> None:
-        self.whole.add(work, sample)
-        # A scrap of work, left over from a change of precision, would take a whole second's place.
-        if settled and work.seconds >= 0.5:
-            (self._early if len(self._early) < self.window_s else self._late).append((work, sample))
-
-    def early_and_late(self) -> tuple[Speed, Speed] | None:
-        if len(self._late) < self.window_s:
-            return None
-        return Speed.of(self._early), Speed.of(self._late)
+    def add(self, second: int, amount: float = 1) -> None:
+        while self._recent and self._recent[0][0] <= second - WINDOW_S:
+            self.current -= self._recent.popleft()[1]
+        self._recent.append((second, amount))
+        self.current += amount
+        self.most = max(self.most, self.current)

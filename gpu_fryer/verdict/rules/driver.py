@@ -48,12 +48,12 @@ def new_faults(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tupl
 
 def error_counts(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
     driver = seen.driver
-    minutes = min(max(evidence.seconds / 60, 1), limits.STORM_MAX_MINUTES)
-    for name, (code, what, per_minute) in _STORMS.items():
+    for name, (code, what, limit) in _STORMS.items():
         if count := driver.growth(name):
-            most = round(per_minute * minutes)
-            text = f"{count} {what} during the run; the limit is {most}"
-            yield code if count > most else Code.FEW_ERRORS, text
+            most = round(driver.rises[name].most)
+            worst = f", {most} of them within a minute" if most < count else ""
+            text = f"{count} {what} during the run{worst}; the limit is {limit} a minute"
+            yield code if most > limit else Code.FEW_ERRORS, text
     if old := [f"{n} {what}" for name, what in _HISTORY.items() if (n := driver.first.get(name))]:
         yield Code.OLD_ERRORS, f"from before this run, it has {', '.join(old)}"
 
@@ -95,12 +95,10 @@ def nvlinks(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[C
 
 
 def pcie(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    if not (best := seen.gpu.max_pcie):
+    if not (best := seen.gpu.max_pcie) or seen.sensors.poor_pcie_s.most < seen.sustained_s:
         return
     seconds = seen.sensors.pcie_s
-    poorer = [(g, w) for g, w in seconds if g < best.generation or w < best.width]
-    if sum(seconds[link] for link in poorer) < seen.sustained_s:
-        return
+    poorer = [link for link in seconds if best.exceeds(*link)]
     link = PcieLink(*max(poorer, key=seconds.__getitem__))
     # A virtual machine cannot see its slot, and clouds do put x16 cards in x8 ones.
     shown_possible = any(
@@ -116,7 +114,7 @@ def pcie(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code
 def temperatures(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
     gpu, sensors = seen.gpu, seen.sensors
     core, memory = sensors.temp_celsius.most or 0, sensors.memory_temp_celsius.most or 0
-    if sensors.too_hot_s >= min(limits.THROTTLED_S, max(evidence.seconds, 1)):
+    if sensors.too_hot_s.most >= min(limits.THROTTLED_S, max(evidence.seconds, 1)):
         yield (
             Code.TOO_HOT,
             f"it reached {core}°C, and its slowdown limit is {gpu.slowdown_celsius}°C",

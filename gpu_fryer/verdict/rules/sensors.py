@@ -16,18 +16,17 @@ _CAUSES: dict[Throttle, str] = {
 
 
 def throttling(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    if not seen.sensors.throttled_s:
+    tally = seen.sensors.throttling
+    if not tally.by_reason_s:
         return
-    what = ", ".join(
-        f"{s:.1f} s of {_CAUSES[reason]}" for reason, s in seen.sensors.throttled_s.items()
-    )
+    what = ", ".join(f"{s:.1f} s of {_CAUSES[reason]}" for reason, s in tally.by_reason_s.items())
+    if evidence.seconds > limits.WINDOW_S:
+        what += " within a minute"
     if seen.sensors.temp_celsius.most:
         what += f", at up to {seen.sensors.temp_celsius.most}°C"
-    if seen.sensors.any_throttled_s < limits.THROTTLED_S:
+    if tally.any_s < limits.THROTTLED_S:
         yield Code.BRIEF_THROTTLING, f"{what}; under the limit of {limits.THROTTLED_S:g} s"
-    elif (
-        run.tolerate_software_throttling and seen.sensors.hardware_throttled_s < limits.THROTTLED_S
-    ):
+    elif run.tolerate_software_throttling and tally.hardware_s < limits.THROTTLED_S:
         # If it cost more speed than is tolerated, the speed rules fail the GPU.
         yield Code.TOLERATED_THROTTLING, what
     else:
@@ -35,7 +34,8 @@ def throttling(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tupl
 
 
 def low_clock(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    if (seconds := seen.sensors.low_clock_mhz.count) >= seen.sustained_s:
+    if seen.sensors.low_clock_s.most >= seen.sustained_s:
+        seconds = seen.sensors.low_clock_mhz.count
         clock = f"{seen.sensors.low_clock_mhz.mean:.0f} of {seen.gpu.max_sm_clock_mhz:.0f} MHz"
         limit = f" of {seen.sensors.power_limit_w.most}" if seen.sensors.power_limit_w.most else ""
         power = f"{seen.sensors.low_clock_power_w.mean:.0f}{limit} W"

@@ -9,7 +9,7 @@ from gpu_fryer.references import reference_for
 from gpu_fryer.verdict import limits
 from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 from gpu_fryer.verdict.history import speeds_of
-from gpu_fryer.verdict.tallies import Rate, Speed
+from gpu_fryer.verdict.speed_tally import Rate, Span, Speed, power_share
 
 
 def _tflops(flops: float) -> str:
@@ -22,6 +22,10 @@ def _below(rate: Rate, floor: float) -> bool:
 
 def _measured(rate: Rate) -> float:
     return rate.flops if rate.seconds >= limits.MIN_SPEED_S else 0
+
+
+def _during(stretch: Span) -> str:
+    return f"in the {limits.STRETCH_S} s of work up to second {stretch.end_s}"
 
 
 def _contended(seen: GpuEvidence, what: str) -> tuple[Code, str]:
@@ -45,11 +49,6 @@ def peers(seen: GpuEvidence, precision: Precision, evidence: Evidence) -> list[G
     ]
 
 
-def power_share(limit_w: float | None, other_limit_w: float | None) -> float:
-    """Speed falls by less than the power limit does, so this share of it is a safe floor."""
-    return min(limit_w / other_limit_w, 1) if limit_w and other_limit_w else 1
-
-
 def _cramped(seen: GpuEvidence, other: GpuEvidence) -> bool:
     mine, theirs = seen.setup, other.setup
     if not mine or not theirs or mine.loads == theirs.loads:
@@ -66,7 +65,7 @@ def slower_than_peers(
         for other in sorted(others, key=lambda o: -o.trends[precision].whole.own.flops):
             best = other.trends[precision].whole
             share = 1 - run.tflops_tolerance / 100
-            share *= power_share(speed.power_limit_w.mean, best.power_limit_w.mean)
+            share *= power_share(speed.power_limit_w, best.power_limit_w)
             what = (
                 f"{precision} ran at {_tflops(speed.overall.flops)}, against "
                 f"{_tflops(best.overall.flops)} on GPU {other.gpu.index} "
@@ -80,14 +79,36 @@ def slower_than_peers(
             elif _below(speed.overall, share * best.overall.flops):
                 doubt = doubt or _contended(seen, what)
         else:
-            if doubt:
+            if lag := _lag(seen, precision, evidence):
+                yield Code.LOW_FLOPS, lag
+            elif doubt:
                 yield doubt
+
+
+def _lag(seen: GpuEvidence, precision: Precision, evidence: Evidence) -> str | None:
+    tolerance = seen.run.tflops_tolerance
+    for index, lag in sorted(seen.trends[precision].lags.items(), key=lambda item: item[1].share):
+        peer = evidence.gpus[index]
+        if lag.share < 1 - tolerance / 100 and not (peer.computed_wrongly or _cramped(seen, peer)):
+            return (
+                f"{_during(lag.own)}, {precision} ran at {_tflops(lag.own.flops)}, against "
+                f"{_tflops(lag.peers.flops)} on GPU {index} (tolerance {tolerance:g}%)"
+            )
+    return None
 
 
 def below_minimum(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
     floor = (run.min_tflops or 0) * 1e12
     overall, own = seen.speed.overall, seen.speed.own
     if not _below(overall, floor):
+        # The precisions take turns, so each counts as its own slowest stretch.
+        slowest_flop = sum(
+            (trend.slowest_stretch or trend.whole.own).flops * trend.whole.own.seconds
+            for trend in seen.trends.values()
+        )
+        if _below(slowest := Rate(slowest_flop, own.seconds), floor):
+            what = f"for {limits.STRETCH_S} s it ran at {_tflops(slowest.flops)}"
+            yield Code.LOW_FLOPS, f"{what}, below the minimum of {_tflops(floor)}"
         return
     what = f"it ran at {_tflops(overall.flops)}, below the minimum of {_tflops(floor)}"
     undisturbed = own.seconds >= limits.UNDISTURBED_SHARE * overall.seconds
@@ -100,8 +121,8 @@ def reference_floor(seen: GpuEvidence, precision: Precision) -> float | None:
     return figure.least * 1e12 if figure and seen.full_size else None
 
 
-def _floor_at_its_limit(seen: GpuEvidence, precision: Precision, speed: Speed) -> float:
-    share = power_share(speed.power_limit_w.mean, seen.gpu.default_power_limit_w)
+def _floor_at_its_limit(seen: GpuEvidence, precision: Precision, speed: Speed | Span) -> float:
+    share = power_share(speed.power_limit_w, seen.gpu.default_power_limit_w)
     return share * (reference_floor(seen, precision) or 0)
 
 
@@ -119,32 +140,39 @@ def below_reference(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator
             yield _contended(seen, what)
 
 
-def ended_below_reference(
+def fell_below_reference(
     seen: GpuEvidence, run: Run, evidence: Evidence
 ) -> Iterator[tuple[Code, str]]:
-    """A GPU that slows down early can keep a fair mean, and show too small a fall."""
+    """A GPU that is slow for a part of the run can keep a fair mean, and show too small a fall."""
     for precision, trend in seen.trends.items():
-        _, late = trend.early_and_late() or (Speed(), Speed())
-        floor = _floor_at_its_limit(seen, precision, late)
-        if _below(late.own, floor) and trend.whole.own.flops >= floor:
-            what = f"{precision} ended at {_tflops(late.own.flops)}"
-            yield Code.SPEED_FELL, f"{what}, and the floor for its model is {_tflops(floor)}"
+        for span in filter(None, (trend.dip, trend.slowest_stretch)):
+            floor = _floor_at_its_limit(seen, precision, span)
+            if span.flops < floor <= trend.whole.own.flops:
+                what = f"by second {span.end_s}, {precision} had fallen to {_tflops(span.flops)}"
+                yield Code.SPEED_FELL, f"{what}, and the floor for its model is {_tflops(floor)}"
+                break
 
 
 def fell(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
     small = (seen.gpu.default_power_limit_w or math.inf) <= limits.SMALL_CARD_W
     max_fall = limits.MAX_FALL_OF_SMALL_CARDS if small else limits.MAX_FALL
+
+    def least(first: Rate, first_limit_w: float | None, limit_w: float | None) -> float:
+        return (1 - max_fall) * power_share(limit_w, first_limit_w) * _measured(first)
+
     for precision, trend in seen.trends.items():
         early, late = trend.early_and_late() or (Speed(), Speed())
-        share = (1 - max_fall) * power_share(late.power_limit_w.mean, early.power_limit_w.mean)
-        what = (
-            f"{precision} fell from {_tflops(early.overall.flops)} early in the run to "
-            f"{_tflops(late.overall.flops)} late (limit {max_fall:.0%})"
-        )
-        if _below(late.own, share * _measured(early.own)):
-            yield Code.SPEED_FELL, what
-        elif _below(late.overall, share * _measured(early.overall)):
-            yield _contended(seen, what)
+        what = f"{precision} fell from {_tflops(early.overall.flops)} early in the run to"
+        limit = f"(limit {max_fall:.0%})"
+        for span in filter(None, (trend.dip, trend.slowest_stretch)):
+            if span.flops < least(early.own, early.power_limit_w, span.power_limit_w):
+                when = f"by second {span.end_s}"
+                yield Code.SPEED_FELL, f"{what} {_tflops(span.flops)} {when} {limit}"
+                break
+        else:
+            floor = least(early.overall, early.power_limit_w, late.power_limit_w)
+            if _below(late.overall, floor) and not _below(late.own, floor):
+                yield _contended(seen, f"{what} {_tflops(late.overall.flops)} at the end {limit}")
 
 
 def drifted(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
