@@ -8,6 +8,7 @@ Severity = Literal["warning", "inconclusive", "unhealthy"]
 _REPLACE = "Take the GPU out of service. Reset it and rerun; if this recurs, replace it."
 _KERNEL_LOG = "Look for Xid errors in the kernel log, then reset the GPU or reboot, and rerun."
 _RESEAT = "Reseat the GPU and its riser or cables, and rerun."
+_START_FABRIC_MANAGER = "Start nvidia-fabricmanager, in the driver's version, and read its log."
 _LINKS = "Check Fabric Manager's log and reset all the GPUs; if this recurs, service the board."
 
 
@@ -46,6 +47,14 @@ class Code(Enum):
         "unhealthy",
         "Reset the GPU so that the repair takes effect, and rerun.",
     )
+    SRAM_THRESHOLD = (
+        "SramThreshold",
+        "unhealthy",
+        "Run NVIDIA's field diagnostics, and ask the vendor for a replacement.",
+    )
+    FABRIC_DOWN = "FabricDown", "unhealthy", _START_FABRIC_MANAGER
+    FABRIC_DEGRADED = "FabricDegraded", "unhealthy", _LINKS
+    REPEATED_CRASHES = "RepeatedCrashes", "unhealthy", _KERNEL_LOG
     RESET_REQUIRED = "ResetRequired", "unhealthy", "Do as the driver asks, and rerun."
     TOO_HOT = "TooHot", "unhealthy", "Check cooling (fans, airflow, heat sink)."
     FAILED_EARLIER = (
@@ -111,7 +120,7 @@ class Code(Enum):
     FABRIC_NOT_READY = (
         "FabricNotReady",
         "inconclusive",
-        "Start Fabric Manager (nvidia-fabricmanager) in the driver's version, and rerun.",
+        f"Wait a few minutes. {_START_FABRIC_MANAGER}",
     )
     WRONG_TORCH_BUILD = (
         "WrongTorchBuild",
@@ -147,6 +156,11 @@ class Code(Enum):
         "RestartsUsedUp",
         "inconclusive",
         "Find what keeps ending the worker, and rerun.",
+    )
+    WORKER_UNSTABLE = (
+        "WorkerUnstable",
+        "inconclusive",
+        "Read the worker's last output, and rerun with the node's other GPUs.",
     )
     SLOW_UNDER_CONTENTION = "SlowUnderContention", "inconclusive", "Rerun on an idle node."
     RESULTS_DISAGREE = (
@@ -185,11 +199,7 @@ class Code(Enum):
         "If that is not intended, restore the default with nvidia-smi --power-limit.",
     )
     OLD_ERRORS = "OldErrors", "warning", "Nothing, unless the numbers grow."
-    SRAM_THRESHOLD = (
-        "SramThreshold",
-        "warning",
-        "Run NVIDIA's field diagnostics, and ask the vendor.",
-    )
+    COUNTED_THROTTLING = "CountedThrottling", "warning", "Nothing, unless it gets hot or slow."
     FEW_ERRORS = "FewErrors", "warning", "Watch for growth in a longer burn."
     MINOR_XID = "MinorXid", "warning", "Look it up in NVIDIA's Xid catalog."
     RUNNING_HOT = "RunningHot", "warning", "Check the GPU's cooling."

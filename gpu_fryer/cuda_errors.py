@@ -36,6 +36,16 @@ _SIGNS = {
 }
 
 
+# In a collective, these can come from either end of a link.
+_OF_A_LINK = ("peer gpu memory", "nvlink")
+
+
+def is_own_fault(text: str) -> bool:
+    """For an error in a collective: whether it can only be this GPU's."""
+    of_a_link = any(sign in text.lower() for sign in _OF_A_LINK)
+    return not of_a_link and classify(text, under_load=False) is Code.CUDA_FAULT
+
+
 def classify(text: str, under_load: bool) -> Code | None:
     """None if the error is not CUDA's. Before the load, an unknown one does not accuse the GPU."""
     text = text.lower()

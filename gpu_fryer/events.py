@@ -18,6 +18,7 @@ Check = Literal["burn", "memory", "arithmetic", "host-link", "driver", "fabric",
 Throttle = Literal[
     "HW_THERMAL_SLOWDOWN", "HW_POWER_BRAKE_SLOWDOWN", "HW_SLOWDOWN", "SW_THERMAL_SLOWDOWN"
 ]
+FabricState = Literal["up", "degraded", "down"]
 WorkerState = Literal[
     "started", "ready", "finished", "stopped", "killed", "crashed", "hung", "failed"
 ]
@@ -51,6 +52,8 @@ class Run(Struct, kw_only=True):
     record: str | None = None
     slurm_node: str | None = None
     """Slurm's name for the host, which can differ from its own."""
+    uptime_s: int | None = None
+    expect_gpus: int | None = None
 
 
 class PcieLink(Struct, frozen=True):
@@ -93,7 +96,11 @@ class Gpu(Struct, kw_only=True):
     max_memory_celsius: int | None = None
     max_pcie: PcieLink | None = None
     """What GPU and slot allow. None if the GPU reaches the host in another way."""
+    slot_known: bool = True
+    """False if sysfs does not say how wide its slot is."""
     virtualization: Literal["passthrough", "vgpu"] | None = None
+    minor: int | None = None
+    """The N of its /dev/nvidiaN."""
 
 
 class DetectedGpus(Tagged, tag="detected_gpus"):
@@ -189,6 +196,8 @@ class Sensors(Struct, kw_only=True):
     pcie_generation: int | None = None
     pcie_width: int | None = None
     throttled_s: dict[Throttle, float] | None = None
+    throttle_unflagged: bool = False
+    """Whether only the driver's time counters show that throttling, and no flag was seen."""
 
 
 class Sample(Sensors, kw_only=True):
@@ -214,6 +223,12 @@ class Progress(Tagged, tag="progress"):
     second: int
     gpus: list[Sample]
     host: HostSample | None = None
+
+
+class Idle(Tagged, tag="idle"):
+    """The sensors of a burn that put no load on any GPU."""
+
+    gpus: list[Sample]
 
 
 class Digest(Tagged, tag="digest"):
@@ -299,8 +314,14 @@ class DriverState(Tagged, tag="driver_state", kw_only=True):
     nvlinks_up: int | None = None
     nvlinks_down: int | None = None
     nvlink_errors: int | None = None
+    nvlink_replays: int | None = None
     nvlink_recoveries: int | None = None
     nvlink_bad_packets: int | None = None
+    nvlink_effective_errors: int | None = None
+    nvlink_symbol_errors: int | None = None
+    fabric: FabricState | None = None
+    """None for a GPU that is not behind an NVSwitch, or is older than Hopper."""
+    fabric_detail: str | None = None
     xids_watched: bool = False
     error: str | None = None
     """Why something that the card supports could not be read."""
@@ -369,6 +390,7 @@ Observation = (
     | FeatureDetection
     | Worker
     | Progress
+    | Idle
     | Digest
     | WrongResult
     | WrongBytes

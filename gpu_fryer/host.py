@@ -36,6 +36,12 @@ class Host:
         return 0
 
 
+def uptime_s(root: Path) -> int | None:
+    with suppress(OSError, ValueError, IndexError):
+        return int(float((root / "proc/uptime").read_text().split()[0]))
+    return None
+
+
 def _table(path: Path) -> dict[str, int]:
     rows = (line.split() for line in path.read_text().splitlines())
     return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}

@@ -74,6 +74,7 @@ class Reading(Sensors, kw_only=True, tag=True, tag_field="type"):
     state: DriverState | None = None
     usage: dict[str, Usage] = {}
     error: str | None = None  # why temperature or throttling could not be read
+    fault: Code | None = None  # what the errors of this reading mean, if they go on
     lost: bool = False
 
 

@@ -78,6 +78,7 @@ class SimulatedCard:
             pci_address=f"00000000:{index + 1:02X}:00.0",
             serial=f"SIM{index:04d}",
             pci_device_id="2330",
+            minor=index,
             memory_bytes=_MEMORY_BYTES,
             max_sm_clock_mhz=1980,
             default_power_limit_w=700,

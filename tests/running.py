@@ -26,6 +26,12 @@ def run(*arguments, **options):
     )
 
 
+def status(*flags):
+    done = run("status", "--json", *flags)
+    verdict = json.loads(done.stdout.splitlines()[-1])
+    return done.returncode, {(f["gpu_idx"], f["code"]) for f in verdict["findings"]}
+
+
 def needs(program, root=False):
     """CI has them all, and must not pass by skipping."""
     lacking = not shutil.which(program) or (root and os.geteuid())

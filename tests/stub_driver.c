@@ -65,6 +65,7 @@ CALL(nvmlDeviceGetPowerUsage, "power_mw")
 CALL(nvmlDeviceGetEnforcedPowerLimit, "limit_mw")
 CALL(nvmlDeviceGetPowerManagementDefaultLimit, "default_limit_mw")
 CALL(nvmlDeviceGetMaxMigDeviceCount, "max_slices")
+CALL(nvmlDeviceGetMinorNumber, "device_minor")
 CALL(nvmlDeviceGetNumaNodeId, "numa_node")
 CALL(nvmlDeviceGetVirtualizationMode, "virtualization")
 CALL(nvmlDeviceGetMaxPcieLinkGeneration, "max_generation")
@@ -158,7 +159,18 @@ int nvmlEventSetWait_v2(void *set, struct event *out, unsigned timeout_ms) {
     return unlink(path);
 }
 
+int nvmlDeviceGetGpuFabricInfo(device d, unsigned *out) {
+    narrow(d, "fabric_status", out + 4);
+    return narrow(d, "fabric_state", out + 6);
+}
+
 #ifndef OLD_DRIVER
+int nvmlDeviceGetGpuFabricInfoV(device d, unsigned *out) {
+    narrow(d, "fabric_mask", out + 8);
+    if (out[0] >> 24 == 3) narrow(d, "fabric_summary", out + 9);
+    return nvmlDeviceGetGpuFabricInfo(d, out + 1);
+}
+
 struct temperature { unsigned version, sensor, celsius; };
 int nvmlDeviceGetTemperatureV(device d, struct temperature *out) { return narrow(d, "celsius", &out->celsius); }
 int nvmlDeviceGetCurrentClocksEventReasons(device d, u64 *out) { return wide(d, "mask", out); }

@@ -32,7 +32,7 @@ H100 = {
     **{"slowdown_c": 89, "max_c": 87, "max_memory_c": 95},
     **{"corrected": 0, "uncorrected": 0, "uncorrected_ever": 0},
     **{"remapped": 0, "remap_pending": 0, "remap_failed": 0, "field_230": 0, "events": 1},
-    **{"nvlinks": 18, "nvlinks_up": 18, "field_162": 0, "field_163": 0},
+    **{"nvlinks": 18, "nvlinks_up": 18, "field_161": 0, "field_162": 0, "field_163": 0},
 }
 
 
@@ -81,6 +81,7 @@ class StubDriver:
                 "uuid": f"GPU-{self.uuid(card)}",
                 "pci": f"00000000:{0x10 + card:02X}:00.0",
                 "serial": f"SN{card}",
+                "device_minor": card,
             }
             self.set(card, **(H100 | identity | answers))
         self.count += how_many

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -188,6 +189,22 @@ def test_a_dead_or_hung_rank_neither_hangs_the_run_nor_fails_a_gpu(burn, number)
     done = running.finish()
     assert done.statuses == ["inconclusive"] * 3
     assert done.finding("FabricIncomplete")["gpu_idx"] is None
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        ("Invalid access of peer GPU memory over nvlink or a hardware error", "inconclusive"),
+        ("uncorrectable NVLink error detected during the execution", "inconclusive"),
+        ("uncorrectable ECC error encountered", "unhealthy"),
+    ],
+)
+def test_a_rank_that_nccl_aborts_is_accused_only_for_its_own_error(burn, tmp_path, error, status):
+    running = burn(10, "--simulate", 2, "--checks", "fabric", cwd=tmp_path)
+    running.until("progress", second=5)
+    Path(f"/proc/{running.worker_pid(1)}/fd/2").write_text(f"what(): CUDA error: {error}\n")
+    os.kill(running.worker_pid(1), signal.SIGABRT)
+    assert running.finish().statuses == ["inconclusive", status]
 
 
 def test_the_fabric_check_does_not_apply_to_a_lone_gpu(burn):

@@ -4,6 +4,7 @@ import pytest
 
 from gpu_fryer.events import PcieLink
 from gpu_fryer.sensors.slots import within_slot
+from running import status
 
 
 def judged(burn, driver, cases, *flags):
@@ -53,16 +54,19 @@ def test_what_only_newer_drivers_tell(burn, driver):
         ({}, {"unrepairable": 1}, {"RemapFailed"}),
         ({"sram": 1}, {}, {"SramThreshold"}),
         ({"field_208": 5}, {"field_208": 50}, {"NvlinkErrors"}),
+        ({"field_219": 5}, {"field_219": 6}, {"FewErrors"}),
+        ({"field_219": 5}, {"field_219": 50}, {"NvlinkErrors"}),
+        ({"field_221": 5}, {"field_221": 6}, {"NvlinkErrors"}),
         ({"tpc_repair": 0, "unrepairable": "!999", "sram": "!4", "field_208": 5}, {}, set()),
     ]
-    judged(burn, driver, cases)
+    assert judged(burn, driver, cases).statuses[2] == "unhealthy"
 
 
 def test_throttle_counters_are_read_by_the_ids_of_the_drivers_release(burn, driver):
     driver.system(version="575.57.08")
     cases = [
-        ({"field_252": 0}, {"field_252": 3 * 10**9}, {"Throttling"}),
-        ({}, {"field_270": 3 * 10**9}, set()),
+        ({"field_253": 0}, {"field_253": 3 * 10**9}, {"Throttling"}),
+        ({}, {"field_271": 3 * 10**9}, set()),
     ]
     judged(burn, driver, cases)
 
@@ -76,8 +80,8 @@ def test_a_fault_that_the_driver_shows_only_at_the_end_is_seen(burn, driver):
 
 def test_health_queries_that_fail_are_not_taken_for_unsupported_or_for_links_down(burn, driver):
     cases = [
-        ({"remapped": "!999"}, {}, {"SensorsSilent"}),
-        ({}, {"uncorrected": "!999"}, {"SensorsSilent"}),
+        ({"remapped": "!10"}, {}, {"SensorsSilent"}),
+        ({}, {"uncorrected": "!999"}, {"GpuLost"}),
         ({}, {"field_163": "!10", "nvlinks_up": 17}, {"SensorsSilent"}),
         ({"remapped": None, "uncorrected": None, "nvlinks": None}, {}, set()),
     ]
@@ -104,6 +108,8 @@ def test_nvlinks_that_are_down_or_err_are_unhealthy(burn, driver):
         ({}, {"nvlinks_up": 17}, {"NvlinkDown"}),
         ({"field_163": 500}, {"field_163": 501}, {"FewErrors"}),
         ({}, {"field_162": 1}, {"NvlinkErrors"}),
+        ({}, {"field_163": 50}, {"FewErrors"}),
+        ({}, {"field_161": 50}, {"NvlinkErrors"}),
         (bridged | {"nvlinks_up": 12}, {}, set()),
         (bridged | {"nvlinks_up": 0}, {}, {"WeakLink"}),
     ]
@@ -138,7 +144,7 @@ def test_the_pcie_link_is_judged_under_load_against_what_gpu_and_slot_allow(burn
 
 def test_a_slot_of_an_older_generation_lowers_what_is_possible(host):
     host.write("sys/bus/pci/devices/max_link_speed", "16.0 GT/s PCIe\n")
-    assert within_slot(PcieLink(5, 16), "00000000:1A:00.0", host.root) == PcieLink(4, 16)
+    assert within_slot(PcieLink(5, 16), "00000000:1A:00.0", host.root)[0] == PcieLink(4, 16)
 
 
 def test_temperatures_are_held_against_the_cards_own_limits(burn, driver):
@@ -150,3 +156,113 @@ def test_temperatures_are_held_against_the_cards_own_limits(burn, driver):
         ({"slowdown_c": 100, "max_c": 0}, {"celsius": 90}, set()),
     ]
     judged(burn, driver, cases)
+
+
+def test_a_thermal_counter_with_no_flag_is_believed_only_on_a_hot_or_slow_card(burn, driver):
+    grown = {"field_269": 4 * 10**9}
+    cases = [
+        ({}, grown, {"CountedThrottling"}),
+        ({"celsius": 84}, grown, {"Throttling"}),
+        ({"field_82": 92}, grown, {"Throttling"}),
+        ({"mhz": 400}, grown, {"Throttling"}),
+        ({}, grown | {"mask": 0x24}, {"Throttling"}),
+    ]
+    judged(burn, driver, cases, "--checks", "burn")
+
+
+@pytest.mark.parametrize("slot_known", [False, True])
+def test_a_link_that_is_equally_narrow_on_all_cards(burn, driver, host, slot_known):
+    if slot_known:  # each card's parent folder
+        host.write("sys/bus/pci/devices/max_link_width", "16\n")
+    cases = [
+        *[({"width": 8}, {}, {"PcieDegraded" if slot_known else "WeakLink"})] * 2,
+        *[({"name": "NVIDIA L4", "width": 8}, {}, {"WeakLink"})] * 2,
+        ({"name": "other", "generation": 1}, {}, {"PcieDegraded"}),
+    ]
+    judged(burn, driver, cases, *host.flags, "--checks", "burn,driver")
+
+
+@pytest.mark.parametrize(
+    ("error", "code"), [(999, "GpuLost"), (15, "GpuLost"), (16, "ResetRequired")]
+)
+@pytest.mark.parametrize("call", ["all", "celsius", "uncorrected"])
+def test_a_gpu_whose_handle_or_calls_keep_failing_is_unhealthy(driver, call, error, code):
+    driver.add().add(**{call: f"!{error}"})
+    assert status("--nvml-lib-path", driver.library) == (1, {(1, code)})
+
+
+def test_a_moment_of_unknown_errors_fails_nothing(burn, driver):
+    running = burn(12, *driver.add().flags)
+    running.until("progress", second=2)
+    driver.set(0, all="!999")
+    running.until("progress", second=4)
+    driver.set(0, all=None)
+    assert running.finish().codes() == set()
+
+
+_UP = {"fabric_state": 3, "fabric_status": 0, "fabric_mask": 0x1AA, "fabric_summary": 1}
+
+
+@pytest.mark.parametrize(
+    ("answers", "code"),
+    [
+        ({}, None),
+        ({"fabric_state": 0, "fabric_status": 3}, None),
+        ({"fabric_state": 1}, "FabricDown"),
+        ({"fabric_state": 2, "nvlinks_up": 0}, "FabricDown"),
+        ({"fabric_status": 23}, "FabricDown"),
+        ({"fabric_mask": 0xA9}, "FabricDegraded"),
+        ({"fabric_mask": 0x9A}, "FabricDegraded"),
+        ({"fabric_mask": 0x4AA}, "FabricDegraded"),
+        ({"fabric_summary": 3}, "FabricDegraded"),
+    ],
+)
+def test_the_fabric_is_judged_once_it_has_had_time_to_start(driver, host, answers, code):
+    flags = ["--nvml-lib-path", driver.add(**_UP | answers).library, *host.flags]
+    host.write("proc/uptime", "90000.00 0.00\n")
+    assert status(*flags) == ((1, {(0, code)}) if code else (0, set()))
+    host.write("proc/uptime", "45.10 0.00\n")
+    assert status(*flags) == ((3, {(0, "FabricNotReady")}) if code else (0, set()))
+
+
+def test_an_older_driver_gives_its_fabric_state_too(driver, libraries):
+    driver.add(fabric_state=2)
+    flags = ["--nvml-lib-path", libraries / "old-nvml.so", "--simulate", 1]
+    assert status(*flags) == (1, {(0, "FabricDown")})
+
+
+_A100 = {"name": "NVIDIA A100-SXM4-80GB", "nvlinks": 12}
+
+
+@pytest.mark.parametrize(
+    ("answers", "links_up", "code"),
+    [
+        (_UP, [18] * 8, None),
+        (_UP, [14] * 2, "NvlinkDown"),
+        (_UP, [0] * 2, "NvlinkDown"),
+        (_UP, [0], None),
+        (_A100, [10] * 8, "NvlinkDown"),
+        (_A100, [10], "NvlinkDown"),
+        (_A100, [0] * 8, "NvlinkDown"),
+        (_A100, [4] * 2, "WeakLink"),
+        (_A100, [0] * 2, "WeakLink"),
+        ({"name": "Tesla V100-SXM2-16GB", "nvlinks": 6}, [4, 5], "WeakLink"),
+        *(
+            ({"name": name, "virtualization": 0}, [16] * 4, "NvlinkDown")
+            for name in ("NVIDIA GB200", "NVIDIA GB300", "NVIDIA B300 SXM6 AC")
+        ),
+    ],
+)
+def test_nvlinks_that_all_gpus_lack(driver, answers, links_up, code):
+    for up in links_up:
+        driver.add(**{"virtualization": 1, "nvlinks_up": up} | answers)
+    exit_code, found = status("--nvml-lib-path", driver.library)
+    assert {code for _, code in found} == {code} - {None}
+    assert exit_code == (code == "NvlinkDown")
+
+
+@pytest.mark.parametrize("flags", [["--skip-busy"], ["--gpus", 0], ["--host-memory", "1M"]])
+def test_a_burn_that_puts_no_load_on_the_node_sees_what_status_does(burn, driver, flags):
+    hot = {"celsius": 95, "mask": 0x48}
+    done = burn(10, *driver.add(processes=1, **hot).add(**hot).flags, *flags).finish()
+    assert done.codes() >= {"Throttling", "TooHot"} and set(done.statuses) == {"unhealthy"}

@@ -32,7 +32,7 @@ def test_only_software_throttling_can_be_tolerated_and_only_at_full_speed(burn, 
 
 
 def test_the_drivers_counters_tell_a_blip_from_throttling_and_old_totals_are_history(burn, driver):
-    driver.add(4, field_270=900 * 10**9)
+    driver.add(4, field_270=900 * 10**9, celsius=85)
     running = burn(10, *driver.flags)
     running.until("progress", second=3)
     driver.set(1, field_270=900 * 10**9 + 10**7)
@@ -100,14 +100,14 @@ def test_a_lowered_power_limit_is_a_warning_that_names_both_limits(burn, driver)
 def test_an_nvml_that_falls_sick_under_load_costs_only_that_gpu(burn, driver):
     running = burn(10, *driver.add(5).flags)
     running.until("progress", second=6)
-    for card, answer in enumerate(["!15", "!999", "block", "!999"]):
+    for card, answer in enumerate(["!15", "!999", "block", "!10"]):
         driver.set(card, all=answer)
     running.until("progress", second=8)
     driver.set(3, all="segv")
     done = running.finish()
-    assert done.statuses == ["unhealthy", "inconclusive", "inconclusive", "inconclusive", "healthy"]
+    assert done.statuses == ["unhealthy", "unhealthy", "inconclusive", "inconclusive", "healthy"]
     assert done.codes(0) == {"GpuLost"}
-    assert "error 999" in done.finding("SensorsSilent", 1)["message"]
+    assert "error 999" in done.finding("GpuLost", 1)["message"]
     assert "SIGSEGV" in done.finding("SensorsSilent", 3)["message"]
     assert done.of_type("progress")[-1]["gpus"][2]["temp_celsius"] is None
 

@@ -1,6 +1,5 @@
 """`gpu-fryer status`, and the ledger of last verdicts behind it."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -9,14 +8,8 @@ import pytest
 from gpu_fryer.events import CheckResult, StandingFault, Xid
 from gpu_fryer.units import GIB
 from gpu_fryer.verdict.standing import News, merge, news_of
-from running import run
+from running import run, status
 from streams import fold, judge, stream
-
-
-def status(*flags):
-    done = run("status", "--json", *flags)
-    verdict = json.loads(done.stdout.splitlines()[-1])
-    return done.returncode, {(f["gpu_idx"], f["code"]) for f in verdict["findings"]}
 
 
 def test_a_busy_node_is_judged_on_the_drivers_state_with_no_worker(driver):

@@ -122,6 +122,23 @@ def test_a_worker_that_aborts_on_a_cuda_error_is_a_fault_of_its_gpu(burn, tmp_pa
     assert "CUDA error: unknown error" in running.finish().finding("CudaFault", 0)["message"]
 
 
+@pytest.mark.parametrize(
+    ("crashing", "codes", "statuses"),
+    [
+        ([1], {"RepeatedCrashes"}, ["healthy", "unhealthy"]),
+        ([0, 1], {"WorkerUnstable"}, ["inconclusive"] * 2),
+    ],
+)
+def test_repeated_crashes_accuse_a_gpu_if_its_peers_run(burn, tmp_path, crashing, codes, statuses):
+    running = burn(20, "--simulate", 2, "--checks", "burn", cwd=tmp_path)
+    for second in (2, 8, 14):
+        running.until("progress", second=second)
+        for gpu in crashing:
+            os.kill(running.worker_pid(gpu), signal.SIGSEGV)
+    assert running.finish().statuses == statuses
+    assert running.codes() == codes | {"WorkerCrashed"}
+
+
 def test_a_gpu_that_never_comes_back_from_a_crash_does_not_pass(burn, tmp_path):
     running = burn(12, "--simulate", 1, "--checks", "burn", cwd=tmp_path)
     running.until("progress", second=10)

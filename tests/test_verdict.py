@@ -116,6 +116,20 @@ def test_gpus_that_did_no_work_are_unhealthy():
     assert findings(events) == {(0, "ZeroFlops"), (1, "ZeroFlops")}
 
 
+def test_a_worker_that_gets_ready_after_the_burn_is_inconclusive():
+    events = stream(10, H100, lambda _, gpu: sample(gpu, 0), burn_s=7)
+    events.insert(8, events.pop(1))
+    assert findings(events) == {(0, "ShortEvidence")}
+
+
+@pytest.mark.parametrize(("uptime_s", "code"), [(60, "FabricNotReady"), (9000, "FabricDown")])
+def test_cuda_that_waits_for_the_fabric_long_after_boot_is_unhealthy(uptime_s, code):
+    header = opening(10, H100, uptime_s=uptime_s)[0]
+    assert findings([header, Incident(0, Code.FABRIC_NOT_READY, "error 802"), Ended()]) == {
+        (0, code)
+    }
+
+
 def test_a_slow_gpu_is_compared_within_its_model_only():
     speeds = [19.2] * 7 + [6.7, 4.0]
     events = stream(20, ["A100"] * 8 + ["T4"], lambda _, gpu: sample(gpu, speeds[gpu]))

@@ -81,7 +81,7 @@ def _sick_nvml(plan: Plan, chance: Random) -> None:
 
     plan.act, plan.stub_nvml = act, True
     plan.note = f"GPU {gpu} answers {answer}" + (f" for {lasts_s:.1f} s" if lasts_s else "")
-    if answer == "!15":
+    if answer == "!15" or (answer == "!999" and (lasts_s or 9) > 1.5):
         plan.guilty.add(gpu)
     if not lasts_s and plan.moment[0] != "last second":
         plan.must_not_pass.add(gpu)

@@ -13,6 +13,7 @@ import click
 from gpu_fryer import __version__
 from gpu_fryer.cli import arguments
 from gpu_fryer.events import Run
+from gpu_fryer.host import uptime_s
 from gpu_fryer.output import text
 from gpu_fryer.settings import Settings
 from gpu_fryer.simulation import MAX_GPUS
@@ -54,7 +55,7 @@ _NODE_OPTIONS = (
     value("--hostname", "NAME", str, "The node's name, where a container has another."),
     value("--nvml-lib-path", "PATH", str, "The NVML library, in place of libnvidia-ml.so.1."),
     value("--simulate", "N", click.IntRange(1, MAX_GPUS), "Use N simulated GPUs, on the CPU."),
-    value("--host-root", "DIR", PATH, "Where proc and sys are.", default="/", hidden=True),
+    value("--host-root", "DIR", PATH, "Where proc and sys are.", hidden=True),
     json_flag,
 )
 
@@ -65,6 +66,11 @@ def node_options(command: Any) -> Any:
     return command
 
 
+def host_root_of(options: dict[str, Any]) -> Path | None:
+    """A simulated run reads the node's hardware only from a root that was given."""
+    return options["host_root"] or (None if options["simulate"] else Path("/"))
+
+
 def run_of(options: dict[str, Any], **more: Any) -> Run:
     return Run(
         version=__version__,
@@ -72,6 +78,8 @@ def run_of(options: dict[str, Any], **more: Any) -> Run:
         slurm_node=os.environ.get("SLURMD_NODENAME"),
         started_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         simulated=bool(options["simulate"]),
+        uptime_s=uptime_s(root) if (root := host_root_of(options)) else None,
+        expect_gpus=options["expect_gpus"],
         tolerate_software_throttling=options["tolerate_software_throttling"],
         **more,
     )
@@ -85,6 +93,6 @@ def settings_of(options: dict[str, Any], run: Run, **more: Any) -> Settings:
         nvml_lib_path=options["nvml_lib_path"],
         simulate=options["simulate"],
         state_dir=options["state_dir"] or default_state_dir(),
-        host_root=options["host_root"],
+        host_root=options["host_root"] or Path("/"),
         **more,
     )

@@ -14,6 +14,7 @@ from gpu_fryer.processes.clock import now
 from gpu_fryer.processes.forker import Forker
 from gpu_fryer.settings import SensorFault
 from gpu_fryer.simulation import distort
+from gpu_fryer.verdict.limits import SENSORS_SILENT_S
 
 # Without persistence mode, NVML takes seconds per GPU to start.
 DRIVER_WAIT_S = 30.0
@@ -48,6 +49,9 @@ class Monitor:
         self._trouble = "NVML calls do not return"
         self._state: DriverState | None = None
         self._state_due = now()
+        self._failing_since: float | None = None
+        self.failed = False
+        """Whether it has been reported as lost, or as in need of a reset."""
         self._xid_due: dict[int, float] = {}
         self.card = Card(None)
         self.latest = Reading()
@@ -93,7 +97,8 @@ class Monitor:
                 self._trouble = str(await self._silence(error))
             except Obstacle as obstacle:
                 self._trouble = str(obstacle)
-                if obstacle.code is Code.GPU_LOST:
+                if obstacle.code.severity == "unhealthy":
+                    self.failed = True
                     return report(_incident(obstacle.code, obstacle))
             report(_incident(Code.SENSORS_CRASHED, self._trouble))
         return None
@@ -111,13 +116,14 @@ class Monitor:
         while True:
             self._wanted.clear()
             waiters = list(self._waiters)
-            if with_state := bool(waiters) or now() >= self._state_due:
+            if with_state := bool(waiters or self.latest.fault) or now() >= self._state_due:
                 self._state_due = now() + _STATE_PERIOD_S
             self._poller.send(Read(self.loaded, with_state))
             reading = distort(await self._poller.expect(Reading, None), self.faults)
             self._trouble = reading.error or "NVML calls do not return"
-            if reading.lost and not self.latest.lost:
-                report(_incident(Code.GPU_LOST, "the driver says that it has fallen off the bus"))
+            if not self.failed and (failure := self._failure(reading)):
+                self.failed = True
+                report(failure)
             if reading.state and reading.state != self._state:
                 self._state = reading.state
                 report(reading.state)
@@ -128,14 +134,25 @@ class Monitor:
             self.latest = reading
             self._window.append(reading)
             for waiter in waiters:
-                if not reading.error and not waiter.done():
+                if (self.failed or not (reading.error or reading.fault)) and not waiter.done():
                     waiter.set_result(reading)
             timer = asyncio.get_running_loop().call_later(_PERIOD_S, self._wanted.set)
             await self._wanted.wait()
             timer.cancel()
 
+    def _failure(self, reading: Reading) -> Incident | None:
+        if reading.lost:
+            return _incident(Code.GPU_LOST, "the driver says that it has fallen off the bus")
+        self._failing_since = (self._failing_since or now()) if reading.fault else None
+        # It has failed if this lasts as long as would otherwise make its sensors silent.
+        limit_s = self._answer_wait_s - 1 if self._waiters else SENSORS_SILENT_S - 1
+        if reading.fault and now() - (self._failing_since or 0) >= limit_s:
+            error = reading.error or (reading.state and reading.state.error) or "Reset Required"
+            return _incident(reading.fault, f"the driver keeps answering with {error}")
+        return None
+
     async def fresh_reading(self) -> Reading:
-        """A good reading that was begun after this call."""
+        """A reading that was begun after this call: a good one, unless the card has failed."""
         waiter: asyncio.Future[Reading] = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
         self._wanted.set()
@@ -161,6 +178,9 @@ class Monitor:
                 if any(reason in span for span in spans)
             }
             sample.throttle_reason = next(iter(sample.throttled_s), None)
+            sample.throttle_unflagged = bool(sample.throttled_s) and all(
+                reading.throttle_unflagged for reading in window
+            )
         return sample
 
 

@@ -17,6 +17,10 @@ _MAX_MASK_SPAN_S = 1.0
 _COUNTER_SLACK_S = 5.0
 
 
+def is_flagged(mask: int) -> bool:
+    return any(mask & bit for bit in _BITS.values())
+
+
 class ThrottleMeter:
     """The counters see what falls between two readings; the mask covers drivers that lack them.
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpu_fryer.budget import HostBudget
+from gpu_fryer.errors import Obstacle
+from gpu_fryer.events import Idle, Incident
 from gpu_fryer.processes.forker import Forker
 from gpu_fryer.schedule import ERRANDS
 from gpu_fryer.state.history import History
@@ -59,16 +61,22 @@ class Burn(Job):
             await recall(ledger.gone(roster.cards, with_faults=False), emit)
             await recall(history.baselines(roster.gpus, settings.run.duration_s), emit)
         if not roster.monitors:
-            return
+            return None
         panel = Panel(roster, emit, self._chores)
-        if settings.skip_busy:
-            await require_free_node(roster, settings)
         budget = replace(budget, workers=len(roster.monitors))
-        budget.require()
-        services = Services(settings, emit, workers, host, budget)
-        self._crew = crew = Crew(roster, panel, services, self._chores)
-        if await crew.get_ready():
-            await run_load(crew, services, self._chores)
+        try:
+            if settings.skip_busy:
+                await require_free_node(roster, settings)
+            budget.require()
+        except Obstacle as obstacle:
+            emit(Incident(None, obstacle.code, str(obstacle)))
+        else:
+            services = Services(settings, emit, workers, host, budget)
+            self._crew = crew = Crew(roster, panel, services, self._chores)
+            if await crew.get_ready():
+                return await run_load(crew, services, self._chores)
+        # With no load, the burn still sees all that `status` would.
+        return emit(Idle(await panel.sample_idle()))
 
     async def cut_short(self) -> None:
         if crew := self._crew:

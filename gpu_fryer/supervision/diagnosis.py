@@ -6,14 +6,16 @@ from contextlib import suppress
 import psutil
 
 from gpu_fryer.codes import Code
-from gpu_fryer.cuda_errors import classify
+from gpu_fryer.cuda_errors import classify, is_own_fault
 from gpu_fryer.events import WorkerState
 from gpu_fryer.processes.children import Child
 
 _CRASH_SIGNALS = {None, "SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGSYS", "SIGTRAP"}
 
 
-def of_death(dead: Child, oom_kill: bool, under_load: bool) -> tuple[WorkerState, Code, str]:
+def of_death(
+    dead: Child, oom_kill: bool, under_load: bool, in_collective: bool
+) -> tuple[WorkerState, Code, str]:
     message = f"its worker {dead.obituary()}"
     if dead.signal == "SIGKILL":
         message += " (by the OOM killer)" if oom_kill else " (no OOM kill was counted)"
@@ -21,8 +23,10 @@ def of_death(dead: Child, oom_kill: bool, under_load: bool) -> tuple[WorkerState
         return "killed", Code.WORKER_KILLED, message
     # torch aborts, where it cannot raise, on a CUDA error in a destructor.
     for line in dead.output.splitlines():
-        if classify(line, under_load) is Code.CUDA_FAULT:
+        if is_own_fault(line) if in_collective else classify(line, under_load) is Code.CUDA_FAULT:
             return "failed", Code.CUDA_FAULT, f"its worker aborted: {line.strip()[:300]}"
+    if in_collective:  # NCCL aborts every rank when one of them, or a link, fails
+        return "stopped", Code.FABRIC_INCOMPLETE, message
     return "crashed", Code.WORKER_CRASHED, message
 
 

@@ -80,6 +80,8 @@ class Minder:
                 await self._require_idle()
                 losses = 0
                 while losses <= _MAX_RESTARTS:
+                    if self.monitor.failed:
+                        return
                     state = await self._attempt()
                     if state not in ("killed", "crashed", "stopped") or self.stopping:
                         return
@@ -145,8 +147,12 @@ class Minder:
             if self._dismissed or (self.stopping and dead.signal == "SIGTERM"):
                 state = "stopped"
             else:
-                state, code, message = diagnosis.of_death(dead, oom_kill, self.ready)
-                self._report(code, message)
+                in_collective = self.liaison.on == "fabric"
+                state, code, message = diagnosis.of_death(dead, oom_kill, self.ready, in_collective)
+                if code is Code.FABRIC_INCOMPLETE:
+                    self.complaint = message
+                else:
+                    self._report(code, message)
         except _Silent as silent:
             if silent.excuse:
                 state = "killed"

@@ -11,6 +11,7 @@ from gpu_fryer.events import Incident, Observation, Sample
 from gpu_fryer.sensors.monitor import Monitor, Report
 from gpu_fryer.supervision.chores import Chores
 from gpu_fryer.supervision.roster import Roster
+from gpu_fryer.verdict.limits import THROTTLED_S
 
 
 class Panel:
@@ -33,6 +34,14 @@ class Panel:
             samples[index] = replace(by_card[monitor], gpu_idx=index)
         return samples
 
+    async def sample_idle(self) -> list[Sample]:
+        """Only a GPU that shows a slowdown is watched for long enough to tell it from a blip."""
+        await self.read_now(self.monitors)
+        if throttled := [monitor for monitor in self.monitors if monitor.latest.throttled_s]:
+            await asyncio.sleep(THROTTLED_S + 0.1)
+            await self.read_now(throttled)
+        return list(self.take_samples().values())
+
     async def read_now(self, monitors: Iterable[Monitor]) -> None:
         """Take a full reading of each, and report those that give none."""
 
@@ -40,7 +49,7 @@ class Panel:
             try:
                 await monitor.fresh_reading()
             except Obstacle as obstacle:
-                if not monitor.latest.lost:
+                if not monitor.failed:
                     self._report(monitor, Incident(-1, obstacle.code, str(obstacle)))
 
         await asyncio.gather(*map(read, monitors))

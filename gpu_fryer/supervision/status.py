@@ -1,6 +1,5 @@
 """`gpu-fryer status`: what the driver and the ledger know, with no load and no worker."""
 
-import asyncio
 from itertools import chain
 
 from gpu_fryer.codes import Code
@@ -11,19 +10,13 @@ from gpu_fryer.supervision.job import Job
 from gpu_fryer.supervision.panel import Panel
 from gpu_fryer.supervision.recall import recall
 from gpu_fryer.supervision.roster import call_roll
-from gpu_fryer.verdict.limits import THROTTLED_S
 
 
 class Look(Job):
     async def run(self) -> None:
         roster = await call_roll(self._settings, self._emit, self._family)
         panel = Panel(roster, self._emit, self._chores)
-        await panel.read_now(panel.monitors)
-        # Only a GPU that shows a slowdown is watched for long enough to tell it from a blip.
-        if throttled := [monitor for monitor in panel.monitors if monitor.latest.throttled_s]:
-            await asyncio.sleep(THROTTLED_S + 0.1)
-            await panel.read_now(throttled)
-        self._emit(Progress(1, list(panel.take_samples().values())))
+        self._emit(Progress(1, await panel.sample_idle()))
 
         if not (store := store_for(self._settings.state_dir, self._settings.run)):
             message = "without HOME or XDG_STATE_HOME, the faults of earlier burns cannot be found"

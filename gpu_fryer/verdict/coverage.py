@@ -79,6 +79,7 @@ def _of_the_driver(lists: Coverage, seen: GpuEvidence) -> None:
     lists.sort({name: field in driver.first for name, field in _DRIVER_PARTS.items()}, unread)
     known = {
         "recovery action": driver.recovery_action,
+        "NVLink fabric": driver.fabric,
         "temperature limits": seen.gpu.slowdown_celsius,
     }
     lists.sort(dict(known), unread)

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from msgspec.structs import asdict
 
-from gpu_fryer.events import DriverState
+from gpu_fryer.events import DriverState, FabricState
 from gpu_fryer.verdict.limits import XID_EXCUSE_S
 from gpu_fryer.verdict.tallies import WorstWindow
 
@@ -20,6 +20,9 @@ class DriverTally:
         self.most: dict[str, int] = {}
         self.rises: defaultdict[str, WorstWindow] = defaultdict(WorstWindow)
         self.recovery_action: str | None = None
+        self.fabric: FabricState | None = None
+        self.fabric_trouble: tuple[FabricState, str | None] | None = None
+        """The last state other than up, with its detail."""
         self.xids: set[int] = set()
         self.undisturbed_xids: dict[int, int] = {}
         """Those that nobody else can have caused, with the second in which each first came."""
@@ -38,7 +41,9 @@ class DriverTally:
         }
 
     def add(self, state: DriverState, second: int) -> None:
-        self.last = state
+        self.last, self.fabric = state, state.fabric or self.fabric
+        if state.fabric and state.fabric != "up":
+            self.fabric_trouble = state.fabric, state.fabric_detail
         if self.recovery_action in (None, "none"):
             self.recovery_action = state.recovery_action or self.recovery_action
         for name, value in asdict(state).items():

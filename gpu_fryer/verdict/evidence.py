@@ -17,6 +17,7 @@ from gpu_fryer.events import (
     Ended,
     Gpu,
     HostSample,
+    Idle,
     Incident,
     LastBurn,
     Observation,
@@ -47,7 +48,9 @@ class GpuEvidence:
     def __init__(self, gpu: Gpu, run: Run) -> None:
         self.gpu, self.run = gpu, run
         self.setup: Setup | None = None
+        self.ready_at_s: int | None = None
         self.worker_finished = False
+        self.crashes = 0
         self.last_burn: LastBurn | None = None
         self.sensors, self.driver = SensorTally(gpu, run.duration_s), DriverTally()
         self.checks: dict[Check, CheckResult] = {}
@@ -180,6 +183,9 @@ class Evidence:
                 if event.host:
                     self.host = event.host
                     self.host_available_bytes.add(event.host.available_bytes)
+            case Idle():
+                for sample in event.gpus:
+                    self.gpus[sample.gpu_idx].add(sample, 0)
             case Digest():
                 seen = self.gpus[event.gpu_idx]
                 # Both cuBLAS and torch's random numbers depend on the number of SMs.
@@ -190,7 +196,10 @@ class Evidence:
                 self.gpus = {gpu.index: GpuEvidence(gpu, event.run) for gpu in event.detected_gpus}
             case Worker():
                 seen = self.gpus[event.gpu_idx]
+                if event.setup and not seen.setup:
+                    seen.ready_at_s = self.seconds
                 seen.setup = event.setup or seen.setup
+                seen.crashes += event.state == "crashed"
                 seen.worker_finished = event.state == "finished"
                 if event.state in ("killed", "stopped"):
                     seen.driver.disturb(self.seconds)
@@ -223,10 +232,16 @@ class Evidence:
         for alike in groups.values():
             compare_stretches(alike, self.seconds)
 
+    @property
+    def just_booted(self) -> bool:
+        uptime_s = self.run.uptime_s if self.run else None
+        return uptime_s is not None and uptime_s + self.seconds < limits.BOOT_S
+
     def unreachable(self, seen: GpuEvidence) -> bool:
         """Whether the supervisor has already said that the driver does not answer for it."""
         return any(
-            (seen.gpu.index, c) in self.incidents for c in (Code.SENSORS_SILENT, Code.GPU_LOST)
+            (seen.gpu.index, code) in self.incidents
+            for code in (Code.SENSORS_SILENT, Code.GPU_LOST, Code.RESET_REQUIRED)
         )
 
     def same_model(self, seen: GpuEvidence) -> list[GpuEvidence]:

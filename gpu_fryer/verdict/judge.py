@@ -10,7 +10,7 @@ from gpu_fryer.events import Check, Incident, Run, Status
 from gpu_fryer.verdict.coverage import coverage
 from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 from gpu_fryer.verdict.results import results
-from gpu_fryer.verdict.rules import bandwidth, driver, sensors, speed, work
+from gpu_fryer.verdict.rules import bandwidth, driver, nvlink, sensors, speed, work
 
 Rule = Callable[[GpuEvidence, Run, Evidence], Iterator[tuple[Code, str]]]
 
@@ -32,13 +32,15 @@ RULES: dict[Check | None, list[Rule]] = {
         driver.error_counts,
         driver.repairs,
         driver.unanswered,
-        driver.nvlinks,
+        nvlink.links,
         driver.pcie,
         driver.temperatures,
     ],
     None: [
         driver.xids,
         driver.new_faults,
+        nvlink.fabric,
+        work.crashes,
         sensors.throttling,
         sensors.power_limit,
         sensors.silence,
@@ -51,6 +53,12 @@ RULES: dict[Check | None, list[Rule]] = {
 def conclude(evidence: Evidence) -> Conclusion:
     run = evidence.run
     incidents = [incident for kept in evidence.incidents.values() for incident in kept]
+    if run and run.uptime_s is not None and not evidence.just_booted:
+        # CUDA says only that the fabric is not ready. Long after boot, that means down.
+        incidents = [
+            replace(each, code=Code.FABRIC_DOWN) if each.code is Code.FABRIC_NOT_READY else each
+            for each in incidents
+        ]
     if not evidence.ended:
         when = f"after {evidence.seconds} of {run.duration_s} s" if run else "before any GPU"
         incidents.append(Incident(None, Code.CUT_OFF, f"the record stops {when}"))

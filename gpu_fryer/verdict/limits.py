@@ -14,6 +14,17 @@ THROTTLED_S = 2.0
 # Sensors that are silent for this long are a sick driver, and could have hidden throttling.
 SENSORS_SILENT_S = 5
 
+# Fabric Manager gets this long after boot to train the links and register the GPUs.
+BOOT_S = 600
+
+# The thermal time counters also grow on some healthy cards. With no flag they are believed only
+# this close to a rated temperature, which is assumed for a card that does not give its own.
+COOL_MARGIN_CELSIUS, USUAL_RATED_CELSIUS = 10, 83
+
+# One crash of a worker may be anything's doing. With two the GPU does not pass, and with three it
+# is at fault if most of its peers had none.
+SUSPECT_CRASHES, FAULTY_CRASHES = 2, 3
+
 # A speed is judged on no less work than this.
 MIN_SPEED_S = 1.5
 

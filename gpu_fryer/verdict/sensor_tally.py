@@ -7,6 +7,8 @@ from gpu_fryer.verdict import limits
 from gpu_fryer.verdict.tallies import Spread, WorstWindow
 from gpu_fryer.verdict.throttle_tally import ThrottleTally
 
+_THERMAL = {"HW_THERMAL_SLOWDOWN", "SW_THERMAL_SLOWDOWN"}
+
 
 class SensorTally:
     def __init__(self, gpu: Gpu, duration_s: int) -> None:
@@ -25,6 +27,7 @@ class SensorTally:
 
         self.throttle_readable = False
         self.throttling = ThrottleTally()
+        self.counted_throttling_s = 0.0
         self.pcie_s: Counter[tuple[int, int]] = Counter()
         """Seconds under load at each generation and width. An idle link slows down by design."""
         self.poor_pcie_s = WorstWindow()
@@ -53,7 +56,9 @@ class SensorTally:
         self.power_readable |= sample.power_w is not None
         self.clock_readable |= sample.sm_clock_mhz is not None
         self.throttle_readable |= sample.throttled_s is not None
-        if sample.throttled_s:
+        if sample.throttled_s and self._only_counted(sample, burning):
+            self.counted_throttling_s += max(sample.throttled_s.values())
+        elif sample.throttled_s:
             self.throttling.add(second, sample.throttled_s)
             if not sample.check:
                 self.burn_throttled_samples.update(sample.throttled_s.keys())
@@ -72,6 +77,19 @@ class SensorTally:
             best = self._gpu.max_pcie
             if best and best.exceeds(sample.pcie_generation, sample.pcie_width):
                 self.poor_pcie_s.add(second)
+
+    def _only_counted(self, sample: Sample, burning: bool) -> bool:
+        """Whether a thermal counter grew with no flag, on a cool card at full speed."""
+        gpu, core = self._gpu, sample.temp_celsius
+        if not (core and sample.throttle_unflagged and set(sample.throttled_s or ()) <= _THERMAL):
+            return False
+        temperatures = (core, gpu.max_celsius), (sample.memory_temp_celsius, gpu.max_memory_celsius)
+        cool = all(
+            (celsius or 0) <= (rated or limits.USUAL_RATED_CELSIUS) - limits.COOL_MARGIN_CELSIUS
+            for celsius, rated in temperatures
+        )
+        least_mhz = limits.LOW_CLOCK_SHARE * (gpu.max_sm_clock_mhz or 0)
+        return cool and not (burning and (sample.sm_clock_mhz or least_mhz) < least_mhz)
 
     def _add_if_low_clock(self, sample: Sample, second: int) -> None:
         mhz, top_mhz = sample.sm_clock_mhz, self._gpu.max_sm_clock_mhz

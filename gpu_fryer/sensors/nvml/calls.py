@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import pynvml as nv
 
+from gpu_fryer.codes import Code
+
 N = TypeVar("N", int, float)
 Field = int | tuple[int, int]  # an id, or an id and its link
 
@@ -12,6 +14,7 @@ Field = int | tuple[int, int]  # an id, or an id and its link
 MAX_CELSIUS, MAX_MHZ, MAX_BYTES = 150, 10_000, 1 << 50
 MAX_PCIE_GENERATION, MAX_PCIE_WIDTH = 7, 32
 _MAX_WATTS = 10_000
+_ALL_ONES = {2**32 - 1, 2**64 - 1}
 _UNSUPPORTED = {
     nv.NVML_ERROR_NOT_SUPPORTED,
     nv.NVML_ERROR_FUNCTION_NOT_FOUND,
@@ -20,6 +23,12 @@ _UNSUPPORTED = {
     nv.NVML_ERROR_DEPRECATED,
 }
 _FAILED = {nv.NVML_ERROR_TIMEOUT, nv.NVML_ERROR_GPU_IS_LOST, nv.NVML_ERROR_UNKNOWN}
+# What a GPU that keeps giving one of these errors suffers from.
+FAULTS = {
+    nv.NVML_ERROR_GPU_IS_LOST: Code.GPU_LOST,
+    nv.NVML_ERROR_UNKNOWN: Code.GPU_LOST,
+    nv.NVML_ERROR_RESET_REQUIRED: Code.RESET_REQUIRED,
+}
 # The member of a field's value union, by its valueType.
 _VALUE_MEMBERS = dict(enumerate(("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")))
 
@@ -30,6 +39,15 @@ def plausible(value: N | None, most: int, least: int = 1) -> N | None:
 
 def watts(milliwatts: int | None) -> float | None:
     return plausible(milliwatts / 1000, _MAX_WATTS) if milliwatts else None
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None and count not in _ALL_ONES]
+    return sum(known) if known else None
+
+
+def flag(value: int | None) -> bool | None:
+    return bool(value) if value in (0, 1) else None
 
 
 def error_text(error: Any) -> str:
@@ -67,6 +85,10 @@ class Asker:
     def failure(self) -> str | None:
         """The first error that means a sick driver, and not a question that does not apply."""
         return next((error_text(each) for each in self.errors if each.value in _FAILED), None)
+
+    @property
+    def fault(self) -> Code | None:
+        return next((FAULTS[each.value] for each in self.errors if each.value in FAULTS), None)
 
     def met(self, code: int) -> bool:
         return any(error.value == code for error in self.errors)

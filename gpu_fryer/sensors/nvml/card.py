@@ -10,11 +10,11 @@ import pynvml as nv
 
 from gpu_fryer.codes import Code
 from gpu_fryer.errors import Obstacle
-from gpu_fryer.events import Throttle
+from gpu_fryer.events import Gpu, Throttle
 from gpu_fryer.messages import Attach, Card, Driver, Read, Reading, Usage
 from gpu_fryer.sensors.nvml import calls, identity, state
 from gpu_fryer.sensors.nvml.calls import Asker, error_text, plausible, watts
-from gpu_fryer.sensors.throttling import ThrottleMeter
+from gpu_fryer.sensors.throttling import ThrottleMeter, is_flagged
 from gpu_fryer.units import GIB
 
 _THROTTLE_NS_FIELDS: dict[Throttle, int] = {
@@ -26,6 +26,8 @@ _THROTTLE_NS_FIELDS: dict[Throttle, int] = {
 _EARLY_DRIVERS, _EARLY_ID_OFFSET = ([575], [580, 82]), 18
 # A desktop has compute processes too, and they hold less than this.
 _DESKTOP_BYTES = GIB
+# A card that cannot be identified is tried this often, within the wait of `status`.
+_ATTEMPTS, _RETRY_S = 5, 0.4
 
 
 def start(library: str) -> Driver:
@@ -37,10 +39,26 @@ def start(library: str) -> Driver:
     except OSError as error:
         raise Obstacle(Code.NO_DRIVER, f"NVML could not be loaded: {error}") from error
     except nv.NVMLError as error:
-        raise Obstacle(Code.NO_DRIVER, f"NVML would not start: {error_text(error)}") from error
+        # Unknown Error here is most often a container that has lost access to its devices.
+        code = Code.GPU_LOST if error.value == nv.NVML_ERROR_GPU_IS_LOST else Code.NO_DRIVER
+        raise Obstacle(code, f"NVML would not start: {error_text(error)}") from error
     with suppress(nv.NVMLError):
         driver.version = nv.nvmlSystemGetDriverVersion()
     return driver
+
+
+def _open(order: Attach) -> tuple[Asker, Gpu] | None:
+    """None for another job's card, which the device cgroup hides."""
+    for attempt in range(_ATTEMPTS):
+        time.sleep(_RETRY_S if attempt else 0)
+        try:
+            ask = Asker(nv.nvmlDeviceGetHandleByIndex(order.card_index))
+            return ask, identity.describe(ask, order.card_index, Path(order.host_root))
+        except nv.NVMLError as error:
+            if error.value == nv.NVML_ERROR_NO_PERMISSION:
+                return None
+            code, text = calls.FAULTS.get(error.value, Code.SENSORS_SILENT), error_text(error)
+    raise Obstacle(code, f"the driver cannot reach it: {text}")
 
 
 class NvmlCard:
@@ -49,17 +67,12 @@ class NvmlCard:
         offset = _EARLY_ID_OFFSET * (_EARLY_DRIVERS[0] <= version < _EARLY_DRIVERS[1])
         self._throttle_fields = {name: id_ - offset for name, id_ in _THROTTLE_NS_FIELDS.items()}
         self._throttling = ThrottleMeter()
+        if not (opened := _open(order)):
+            self.card = Card(None)
+            return
+        self._ask, gpu = opened
+        ask = self._ask
         self._read_at = time.monotonic()
-        try:
-            self._ask = ask = Asker(nv.nvmlDeviceGetHandleByIndex(order.card_index))
-            gpu = identity.describe(ask, order.card_index, Path(order.host_root))
-        except nv.NVMLError as error:
-            if error.value == nv.NVML_ERROR_NO_PERMISSION:  # another job's, by the device cgroup
-                self.card = Card(None)
-                return
-            lost = error.value == nv.NVML_ERROR_GPU_IS_LOST
-            code = Code.GPU_LOST if lost else Code.SENSORS_SILENT
-            raise Obstacle(code, f"the driver cannot reach it: {error_text(error)}") from error
         self._xids = state.XidWatch(ask)
         # There (GH200, GB200) the kernel uses the GPU's memory, so "used" says nothing of jobs.
         self._is_numa_node = ask(nv.nvmlDeviceGetNumaNodeId) is not None
@@ -79,6 +92,11 @@ class NvmlCard:
             mask = ask(nv.nvmlDeviceGetCurrentClocksThrottleReasons)
         failed = ask.errors and (celsius is None or mask is None)
         error = error_text(ask.errors[0]) if failed else None
+        fault = ask.fault if failed else None
+        health = None
+        if order.with_state:
+            health, health_fault = state.read(ask.handle, self._xids.active)
+            fault = fault or health_fault
 
         fields = ask.fields([nv.NVML_FI_DEV_MEMORY_TEMP, *self._throttle_fields.values()])
         counters_ns = {name: fields[f] for name, f in self._throttle_fields.items() if f in fields}
@@ -96,10 +114,12 @@ class NvmlCard:
             pcie_generation=plausible(generation, calls.MAX_PCIE_GENERATION),
             pcie_width=plausible(ask(nv.nvmlDeviceGetCurrPcieLinkWidth), calls.MAX_PCIE_WIDTH),
             throttled_s=self._throttling.advance(mask, counters_ns, span_s),
+            throttle_unflagged=mask is not None and not is_flagged(mask),
             usage={gpu.uuid or "": self._usage(Asker(its.handle)) for gpu, its in self._burnable},
             xids=self._xids.collect(),
-            state=state.read(ask.handle, self._xids.active) if order.with_state else None,
+            state=health,
             error=error,
+            fault=fault,
             lost=ask.met(nv.NVML_ERROR_GPU_IS_LOST),
         )
 

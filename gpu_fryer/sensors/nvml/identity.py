@@ -39,6 +39,7 @@ def describe(ask: Asker, index: int, host_root: Path) -> Gpu:
     if pci := ask(nv.nvmlDeviceGetPciInfo):
         gpu.pci_address, gpu.pci_device_id = pci.busId, f"{pci.pciDeviceId >> 16:04X}"
     gpu.serial, gpu.vbios = ask(nv.nvmlDeviceGetSerial), ask(nv.nvmlDeviceGetVbiosVersion)
+    gpu.minor = ask(nv.nvmlDeviceGetMinorNumber)
     max_mhz = ask(nv.nvmlDeviceGetMaxClockInfo, nv.NVML_CLOCK_SM)
     gpu.max_sm_clock_mhz = plausible(max_mhz, calls.MAX_MHZ)
     gpu.default_power_limit_w = calls.watts(ask(nv.nvmlDeviceGetPowerManagementDefaultLimit))
@@ -54,7 +55,8 @@ def describe(ask: Asker, index: int, host_root: Path) -> Gpu:
     generation = plausible(ask(nv.nvmlDeviceGetMaxPcieLinkGeneration), calls.MAX_PCIE_GENERATION)
     width = plausible(ask(nv.nvmlDeviceGetMaxPcieLinkWidth), calls.MAX_PCIE_WIDTH)
     if generation and width and gpu.memory_bytes and not _SUPERCHIP.search(gpu.name or ""):
-        gpu.max_pcie = within_slot(PcieLink(generation, width), gpu.pci_address, host_root)
+        link = PcieLink(generation, width)
+        gpu.max_pcie, gpu.slot_known = within_slot(link, gpu.pci_address, host_root)
     return gpu
 
 

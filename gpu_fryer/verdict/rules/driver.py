@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from gpu_fryer.codes import Code
 from gpu_fryer.events import PcieLink, Run
-from gpu_fryer.references import reference_for
 from gpu_fryer.units import size_text
 from gpu_fryer.verdict import limits
 from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
@@ -13,12 +12,19 @@ from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 _STORMS = {
     "ecc_corrected": (Code.ECC_STORM, "corrected ECC errors", limits.STORM_PER_MINUTE),
     "pcie_replays": (Code.PCIE_REPLAY_STORM, "PCIe replays", limits.STORM_PER_MINUTE),
-    "nvlink_errors": (Code.NVLINK_ERRORS, "NVLink errors", limits.NVLINK_STORM_PER_MINUTE),
+    "nvlink_errors": (Code.NVLINK_ERRORS, "NVLink CRC errors", limits.NVLINK_STORM_PER_MINUTE),
+    "nvlink_replays": (Code.NVLINK_ERRORS, "NVLink replays", limits.STORM_PER_MINUTE),
+    "nvlink_effective_errors": (
+        Code.NVLINK_ERRORS,
+        "NVLink effective errors",
+        limits.STORM_PER_MINUTE,
+    ),
     "nvlink_bad_packets": (Code.NVLINK_ERRORS, "bad NVLink packets", limits.STORM_PER_MINUTE),
 }
 _NEVER_HARMLESS = {
     "ecc_uncorrected": (Code.UNCORRECTABLE_ECC, "uncorrectable ECC error(s)"),
     "nvlink_recoveries": (Code.NVLINK_ERRORS, "NVLink recoveries"),
+    "nvlink_symbol_errors": (Code.NVLINK_ERRORS, "NVLink symbol error(s)"),
 }
 _HISTORY = {
     "ecc_uncorrected": "uncorrectable ECC error(s) since the driver was loaded",
@@ -34,10 +40,8 @@ _REPAIRS = {
     "memory_unrepairable": (Code.REMAP_FAILED, "it has memory that cannot be repaired"),
     "sram_threshold_exceeded": (Code.SRAM_THRESHOLD, "its SRAM errors exceed NVIDIA's threshold"),
 }
-# These have NVLink only through a bridge, which a healthy card may lack.
-_BRIDGED = re.compile(r"PCIE|NVL\b|RTX|QUADRO|TITAN|\bA[34]0\b", re.IGNORECASE)
-# Some of these are x8 by design, and still claim x16.
-_DESKTOP = re.compile(r"GEFORCE|RTX", re.IGNORECASE)
+# These are often wired with fewer lanes than they, or their slots, claim.
+_OFTEN_NARROW = re.compile(r"GEFORCE|RTX|\b(T4G?|P4|L4|A2|A10G?|A16)\b", re.IGNORECASE)
 
 
 def new_faults(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
@@ -73,40 +77,21 @@ def xids(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code
             yield code, f"the driver raised Xid {', '.join(map(str, sorted(these)))}"
 
 
-def nvlinks(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    driver, gpu = seen.driver, seen.gpu
-    if "nvlinks_up" not in driver.least or gpu.mig_parent:  # MIG turns NVLink off
-        return
-    up = driver.least["nvlinks_up"]
-    yardsticks = [(driver.most["nvlinks_up"], "it had")]
-    yardsticks += [
-        (other.driver.most.get("nvlinks_up", 0), f"GPU {other.gpu.index} has")
-        for other in evidence.same_model(seen)
-    ]
-    if not gpu.virtualization:  # a virtual machine may be given a GPU without its links
-        yardsticks.append((reference_for(gpu).nvlinks, "its model has"))
-    wanted, whose = max(yardsticks, key=lambda yardstick: yardstick[0])
-    if up < wanted:
-        unbridged = not driver.most["nvlinks_up"] and _BRIDGED.search(gpu.name or "")
-        what = f"{up} of its NVLinks are up, where {whose} {wanted}"
-        # With no switch between them, its links to a card in MIG mode are off too.
-        beside_mig = any(other.gpu.mig_parent for other in evidence.gpus.values())
-        yield Code.WEAK_LINK if unbridged or beside_mig else Code.NVLINK_DOWN, what
-
-
 def pcie(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
     if not (best := seen.gpu.max_pcie) or seen.sensors.poor_pcie_s.most < seen.sustained_s:
         return
     seconds = seen.sensors.pcie_s
     poorer = [link for link in seconds if best.exceeds(*link)]
     link = PcieLink(*max(poorer, key=seconds.__getitem__))
-    # A virtual machine cannot see its slot, and clouds do put x16 cards in x8 ones.
     shown_possible = any(
         PcieLink(*other_link).bytes_per_s > link.bytes_per_s
         for other in (seen, *evidence.same_model(seen))
         for other_link in other.sensors.pcie_s
     )
-    in_doubt = seen.gpu.virtualization or _DESKTOP.search(seen.gpu.name or "")
+    # A virtual machine cannot see its slot, and clouds do put x16 cards in x8 ones.
+    gpu = seen.gpu
+    slot_may_explain = not gpu.slot_known and link.generation >= best.generation - 1
+    in_doubt = gpu.virtualization or slot_may_explain or _OFTEN_NARROW.search(gpu.name or "")
     code = Code.PCIE_DEGRADED if shown_possible or not in_doubt else Code.WEAK_LINK
     yield code, f"under load its link ran at {link}, and {best} is possible"
 

@@ -17,6 +17,9 @@ _CAUSES: dict[Throttle, str] = {
 
 def throttling(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
     tally = seen.sensors.throttling
+    if counted_s := seen.sensors.counted_throttling_s:
+        what = f"the driver counted {counted_s:.1f} s of thermal slowdown"
+        yield Code.COUNTED_THROTTLING, f"{what}, but it raised no flag and the GPU was cool"
     if not tally.by_reason_s:
         return
     what = ", ".join(f"{s:.1f} s of {_CAUSES[reason]}" for reason, s in tally.by_reason_s.items())

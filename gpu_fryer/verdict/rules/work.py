@@ -46,16 +46,31 @@ def wrong_results(evidence: Evidence) -> Iterator[Incident]:
 
 
 def no_work(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    """A worker that is told to stop just as it gets ready has had no chance to work."""
+    """A worker that gets ready only as the burn ends has had no chance to work."""
     index = seen.gpu.index
     hindered = any(
         code.severity == "inconclusive" or code in (Code.WORKER_KILLED, Code.WORKER_CRASHED)
         for gpu_idx, code in evidence.incidents
         if gpu_idx in (index, None)
     )
-    had_its_chance = seen.worker_finished or (index, Code.HANG) in evidence.incidents
+    in_time = (seen.ready_at_s or 0) <= run.burn_s - limits.SETTLE_S
+    had_its_chance = in_time and (seen.worker_finished or (index, Code.HANG) in evidence.incidents)
     if seen.setup and had_its_chance and not hindered and not seen.products:
         yield Code.ZERO_FLOPS, "it was ready, but finished no product"
+
+
+def crashes(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
+    """Crashes on most GPUs point to the software or the host."""
+    if seen.crashes < limits.SUSPECT_CRASHES:
+        return
+    others = [other for other in evidence.gpus.values() if other is not seen]
+    steady = sum(bool(other.checked or other.checks) and not other.crashes for other in others)
+    crashed = sum(bool(other.crashes) for other in others)
+    what = f"its worker crashed {seen.crashes} times"
+    if seen.crashes >= limits.FAULTY_CRASHES and steady > crashed:
+        yield Code.REPEATED_CRASHES, f"{what}, while {steady} other GPU(s) ran with no crash"
+    else:
+        yield Code.WORKER_UNSTABLE, f"{what}, and it is not clear whether the GPU is the cause"
 
 
 def shortfall(seen: GpuEvidence, run: Run, evidence: Evidence) -> str | None:

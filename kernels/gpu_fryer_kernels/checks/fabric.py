@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from gpu_fryer.codes import Code
-from gpu_fryer.cuda_errors import classify
+from gpu_fryer.cuda_errors import is_own_fault
 from gpu_fryer.errors import Obstacle
 from gpu_fryer.events import CheckResult
 from gpu_fryer.messages import Errand
@@ -33,8 +33,7 @@ def run(bench: Bench, errand: Errand, result: CheckResult) -> Iterator[None]:
         yield from _reduce(bench, errand, result)
         dist.destroy_process_group()
     except RuntimeError as error:
-        of_a_peer = "peer gpu memory" in str(error).lower()
-        if classify(str(error), under_load=False) is Code.CUDA_FAULT and not of_a_peer:
+        if is_own_fault(str(error)):
             raise
         # Most often another rank has died, which says nothing about this GPU.
         raise Obstacle(Code.FABRIC_INCOMPLETE, " ".join(str(error).split())) from error

@@ -1,0 +1,76 @@
+"""Rules about which NVLinks are up, and about the NVSwitch fabric."""
+
+import re
+from collections.abc import Iterator
+
+from gpu_fryer.codes import Code
+from gpu_fryer.events import Run
+from gpu_fryer.references import reference_for
+from gpu_fryer.verdict import limits
+from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
+
+# These have NVLink only through a bridge, which a healthy card may lack.
+_BRIDGED = re.compile(r"PCIE|NVL\b|RTX|QUADRO|TITAN|\bA[34]0\b", re.IGNORECASE)
+# These are wired to each other in an uneven mesh, and a virtual machine may get a part of it.
+_MESHED = re.compile(r"\b[PV]100\b")
+# On a board with no switch, each GPU's links are shared evenly among the other three.
+_SWITCHLESS_GPUS, _FULL_BOARD_GPUS = 4, 8
+
+
+def fabric(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
+    if not seen.driver.fabric_trouble:
+        return
+    state, detail = seen.driver.fabric_trouble
+    what = f"its NVLink fabric is {state}: {detail}"
+    if seen.driver.fabric == "up" and _began_during_boot(run):
+        return
+    if evidence.just_booted:
+        yield Code.FABRIC_NOT_READY, f"{what} (the node has only just booted)"
+    else:
+        yield Code.FABRIC_DOWN if state == "down" else Code.FABRIC_DEGRADED, what
+
+
+def _began_during_boot(run: Run) -> bool:
+    return run.uptime_s is not None and run.uptime_s < limits.BOOT_S
+
+
+def links(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
+    driver, gpu = seen.driver, seen.gpu
+    if "nvlinks_up" not in driver.least or gpu.mig_parent:  # MIG turns NVLink off
+        return
+    # Fabric Manager trains the links, so while it is not up they say nothing of the hardware.
+    if driver.fabric_trouble and driver.fabric_trouble[0] == "down":
+        return
+    up, most_up = driver.least["nvlinks_up"], driver.most["nvlinks_up"]
+    peer_up, peer = max(
+        ((o.driver.most.get("nvlinks_up", 0), o.gpu.index) for o in evidence.same_model(seen)),
+        default=(0, 0),
+    )
+    model_up = reference_for(gpu).nvlinks
+    if up < most_up:
+        against, by_design = f"it had {most_up}", False
+    elif up < peer_up:
+        unbridged = not up and _BRIDGED.search(gpu.name or "")
+        part_of_a_mesh = gpu.virtualization and _MESHED.search(gpu.name or "")
+        against, by_design = f"GPU {peer} has {peer_up}", bool(unbridged or part_of_a_mesh)
+    elif up < model_up:
+        cards = len(evidence.cards or evidence.gpus)
+        if gpu.virtualization and not up and cards == 1:  # it has nothing to be linked to
+            return
+        against = f"its model has {model_up}"
+        by_design = bool(gpu.virtualization) and _part_of_a_board(seen, up, model_up, cards)
+    else:
+        return
+    # With no switch between them, its links to a card in MIG mode are off too.
+    beside_mig = any(other.gpu.mig_parent for other in evidence.gpus.values())
+    what = f"{up} of its NVLinks are up, where {against}"
+    yield Code.WEAK_LINK if by_design or beside_mig else Code.NVLINK_DOWN, what
+
+
+def _part_of_a_board(seen: GpuEvidence, up: int, model_up: int, cards: int) -> bool:
+    """Whether a virtual machine may have been given its GPUs with just these links."""
+    if seen.driver.fabric:
+        return False
+    if not up:
+        return cards < _FULL_BOARD_GPUS
+    return cards < _SWITCHLESS_GPUS and up % (model_up // (_SWITCHLESS_GPUS - 1)) == 0
