@@ -60,7 +60,7 @@ class Code(Enum):
     FAILED_EARLIER = (
         "FailedEarlier",
         "unhealthy",
-        "Mend the GPU, then pass a burn that covers what the failed one needs.",
+        "Repair the GPU.",
     )
     CUDA_FAULT = "CudaFault", "unhealthy", _KERNEL_LOG
     HANG = "Hang", "unhealthy", _KERNEL_LOG
@@ -176,8 +176,9 @@ class Code(Enum):
     LAST_BURN_UNREADABLE = (
         "LastBurnUnreadable",
         "inconclusive",
-        "Repair or delete that file, or pass another --state-dir.",
+        "Make that file readable. If it is damaged, test the GPU and then run gpu-fryer clear.",
     )
+    LAST_BURN_INCOMPLETE = "LastBurnIncomplete", "inconclusive", "Remove the cause, and run a burn."
     SHORT_EVIDENCE = "ShortEvidence", "inconclusive", "Rerun on an idle node, or for longer."
     INTERRUPTED = "Interrupted", "inconclusive", "Rerun, and let the burn finish."
     CUT_OFF = (
@@ -186,7 +187,25 @@ class Code(Enum):
         "If the run is over, find what ended it (time limit, OOM killer, reboot) and rerun.",
     )
     RECORD_DAMAGED = "RecordDamaged", "inconclusive", "Use an intact copy of the record, or rerun."
-    NO_RECORD = "NoRecord", "inconclusive", "Read its output, and rerun with --json."
+    NO_RECORD = (
+        "NoRecord",
+        "inconclusive",
+        "Read its output, and rerun with --json. Move a file that is no result out of the folder.",
+    )
+    NOT_READ = (
+        "NotRead",
+        "inconclusive",
+        "If it holds a node's result, unpack it or save it as UTF-8, or rerun that node with "
+        "--json. If it does not, move it out of the folder.",
+    )
+    NOT_ACCEPTED = "NotAccepted", "inconclusive", "Remove the cause, and accept the node again."
+    NO_BURN = "NoBurn", "inconclusive", "Add the record of a burn on that node."
+    FEWER_GPUS = (
+        "FewerGpus",
+        "inconclusive",
+        "Compare lspci with nvidia-smi -L, and burn all its GPUs. If it is built with fewer, "
+        "burn it with --expect-gpus.",
+    )
     NEVER_STARTED = "NeverStarted", "inconclusive", "Remove the cause, and sweep with --rerun."
     JOB_UNFINISHED = "JobUnfinished", "inconclusive", "Read the job's log, and sweep with --rerun."
     INTERNAL_ERROR = "InternalError", "inconclusive", "Rerun, and report this as a gpu-fryer bug."

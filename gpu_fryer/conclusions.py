@@ -1,7 +1,8 @@
 """The closing lines of the stream. They follow from the events, and add nothing to them."""
 
 import os
-from typing import NamedTuple, Self, get_args
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from gpu_fryer.events import (
     CheckResult,
     DriverState,
     HostSample,
+    Incident,
     LastBurn,
     Precision,
     Status,
@@ -76,6 +78,8 @@ class Finding(Struct, kw_only=True):
     check: Check | None = None
     pci_address: str | None = None
     serial: str | None = None
+    command: str | None = None
+    """What clears the fault, if it stands after the run."""
 
     @classmethod
     def of(cls, code: Code, message: str, gpu_idx: int | None = None) -> Self:
@@ -86,6 +90,24 @@ class Finding(Struct, kw_only=True):
     def rank(self) -> tuple[int, int]:
         """For sorting, with the worst first."""
         return -get_args(Severity).index(self.severity), self.gpu_idx or 0
+
+
+Found = TypeVar("Found", bound=Finding | Incident)
+
+
+def status_of(found: Iterable[Finding | Incident]) -> Status:
+    severities = {each.code.severity for each in found}
+    if "unhealthy" in severities:
+        return "unhealthy"
+    return "inconclusive" if "inconclusive" in severities else "healthy"
+
+
+def concerning(gpu_idx: int, found: Iterable[Found]) -> Iterator[Found]:
+    """A run that went wrong leaves every GPU in doubt. A missing GPU is no fault of the others."""
+    for each in found:
+        of_the_run = each.gpu_idx is None and each.code.severity == "inconclusive"
+        if of_the_run or each.gpu_idx == gpu_idx:
+            yield each
 
 
 class GpuVerdict(Struct, kw_only=True):

@@ -5,7 +5,7 @@ Stored records must keep opening, so a field that is added here needs a default.
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from gpu_fryer.codes import Code
 
@@ -54,6 +54,15 @@ class Run(Struct, kw_only=True):
     """Slurm's name for the host, which can differ from its own."""
     uptime_s: int | None = None
     expect_gpus: int | None = None
+    state_dir: str | None = None
+    """Where it looked for earlier faults, if it did."""
+    node_options: list[str] = []
+    """The options with which another command finds the same GPUs and state."""
+
+    @property
+    def stores_faults(self) -> bool:
+        """`status` only reads them, and so does a drill on real GPUs."""
+        return bool(self.state_dir and self.duration_s and (self.simulated or not self.injected))
 
 
 class PcieLink(Struct, frozen=True):
@@ -109,6 +118,8 @@ class DetectedGpus(Tagged, tag="detected_gpus"):
     driver_version: str | None = None
     cards: list[str] | None = None
     """The UUID of every card that the driver lists, chosen or not, if all are known."""
+    card_addresses: list[str | None] = []
+    """Their PCI addresses, in the same order."""
 
 
 class GpuMemory(Struct):
@@ -332,15 +343,38 @@ class Xid(Tagged, tag="xid"):
     xid: int
 
 
-class StandingFault(Struct):
-    """An unhealthy finding of an earlier run. A passing run that covers `needs`, in about
-    as much memory, clears it."""
+class Scope(Struct, kw_only=True):
+    """How hard a run tested a GPU, or how hard a pass must test it to clear a fault."""
+
+    tested: list[str] = field(name="needs")
+    """Checks and precisions."""
+    memory_bytes: int
+    load_s: int = 0
+    peers: int = 0
+    """Other GPUs of its model that were under load."""
+    slice_uuid: str | None = None
+    """The MIG slice, if it was not the whole card."""
+    tflops_tolerance: float = 100
+    min_tflops: float = 0
+    tolerate_software_throttling: bool = True
+
+
+class StandingFault(Scope, kw_only=True):
+    """An unhealthy finding of an earlier run, with the scope of the pass that clears it."""
 
     code: str
     message: str
     run: str
-    needs: list[str]
-    memory_bytes: int
+    bit_errors: bool = False
+    """Wrong bits or uncorrectable errors. In two runs, they stand until `gpu-fryer clear`."""
+    of_the_node: bool = False
+
+
+class Hindrance(Struct):
+    """Why a burn could not work on a GPU."""
+
+    code: str
+    message: str
 
 
 class LastBurn(Tagged, tag="last_burn"):
@@ -350,6 +384,11 @@ class LastBurn(Tagged, tag="last_burn"):
     covered: list[str]
     record: str | None
     faults: list[StandingFault]
+    bit_error_runs: list[str] = []
+    """The card's last runs with bit errors since it was cleared, also if a pass followed."""
+    hindrance: Hindrance | None = None
+    burns: int = 0
+    """How many the state directory has seen on the card. This orders runs without a clock."""
 
 
 class Workload(Struct, frozen=True):
@@ -379,6 +418,13 @@ class Incident(Tagged, tag="incident"):
     check: Check | None = None
 
 
+class FaultSeen(Tagged, tag="fault_seen"):
+    """The rules have just come to this finding. Its place in the stream says how long that took."""
+
+    gpu_idx: int | None
+    code: Code
+
+
 class Ended(Tagged, tag="ended"):
     """Nothing more will be observed. A stream without this line was cut off."""
 
@@ -400,5 +446,6 @@ Observation = (
     | LastBurn
     | Baseline
     | Incident
+    | FaultSeen
     | Ended
 )

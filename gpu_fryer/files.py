@@ -11,17 +11,21 @@ def is_stream(path: Path) -> bool:
     return by_descriptor or path.is_fifo() or path.is_char_device()
 
 
+def make_folder(path: Path, shared: bool) -> None:
+    for folder in (*reversed(path.absolute().parents), path):
+        if not folder.exists():
+            folder.mkdir(exist_ok=True)
+            if shared:
+                folder.chmod(0o755)
+
+
 def replace_file(path: Path, content: bytes, shared: bool = False, durable: bool = False) -> None:
     """A shared file is readable by others whatever the umask. A durable one survives a crash."""
     if is_stream(path):
         with path.open("ab") as stream:
             stream.write(content)
         return
-    for folder in reversed(path.absolute().parents):
-        if not folder.exists():
-            folder.mkdir(exist_ok=True)
-            if shared:
-                folder.chmod(0o755)
+    make_folder(path.parent, shared)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with draft.open("xb") as file:

@@ -1,6 +1,7 @@
 """Which precisions a GPU burns in. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import get_args
 
 from gpu_fryer.codes import Code
 from gpu_fryer.errors import Obstacle
@@ -31,3 +32,9 @@ def resolve(asked: Sequence[AskedPrecision], capability: tuple[int, int]) -> lis
     if not asked:
         return ["bf16" if modern else "fp16"]
     return ["tf32" if name == "fp32" and modern else name for name in asked]
+
+
+def flags_for(names: Iterable[str]) -> list[str]:
+    """The options that ask for the precisions among these. FP16 is only ever a default."""
+    asked = ("fp32" if name == "tf32" else name for name in names)
+    return [f"--use-{name}" for name in asked if name in get_args(AskedPrecision)]

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from gpu_fryer.events import Check
 
+MIN_DURATION_S, MAX_DURATION_S = 10, 30 * 86400
 DEFAULT_CHECKS: tuple[Check, ...] = ("burn", "memory", "arithmetic", "host-link", "driver")
 
 

@@ -16,7 +16,7 @@ class Visible(NamedTuple):
     unknown_entry: str | None
 
 
-def _named_by(entry: str, gpus: Sequence[Gpu]) -> list[Gpu]:
+def named_by(entry: str, gpus: Sequence[Gpu]) -> list[Gpu]:
     """What a UUID, or the unambiguous start of one, stands for. A card's names its MIG slices."""
     prefix = entry.lower().removeprefix("gpu-")
     named: dict[str, list[Gpu]] = {}
@@ -38,7 +38,7 @@ def visible(cards: Sequence[Sequence[Gpu]], variable: str | None) -> Visible:
         if entry.isdecimal():
             named = cards[int(entry)] if int(entry) < len(cards) else []
         else:
-            named = _named_by(entry, every)
+            named = named_by(entry, every)
         if not named:  # CUDA ignores this entry and all that follow
             unknown = None if entry in ("", "-1") else entry  # those two are meant to end it
             break
@@ -52,7 +52,7 @@ def select(gpus: Sequence[Gpu], entries: Sequence[str] | None, some_missing: boo
         return list(gpus)
     indices = set()
     for entry in entries:
-        named = gpus[int(entry) : int(entry) + 1] if entry.isdecimal() else _named_by(entry, gpus)
+        named = gpus[int(entry) : int(entry) + 1] if entry.isdecimal() else named_by(entry, gpus)
         if not named and not some_missing:
             raise BadCommand(
                 f"--gpus {entry} does not name one of the visible GPUs (0 to {len(gpus) - 1})"

@@ -31,6 +31,7 @@ class Settings:
     nvml_lib_path: str | None
     simulate: int | None
     state_dir: Path | None
+    state_dir_named: bool
     host_root: Path
     # The rest concern only a burn.
     precisions: Sequence[AskedPrecision] = ()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from fleets import events, record
 from gpu_fryer.events import Shape, Workload
 from gpu_fryer.state import records
 from gpu_fryer.state.history import MAX_POINTS, History
@@ -98,12 +99,12 @@ def test_a_version_1_history_opens_whole_and_is_bounded(tmp_path):
     (folder / "history-u.json").write_text(json.dumps({"points": stored[:1] * MAX_POINTS}))
     history = History(Store(tmp_path, simulated=False))
     history.enter("u", point(5))
-    points = history.points("u")
+    points = history.past("u").points
     assert (len(points), points[-1]) == (MAX_POINTS, point(5))
 
 
-def old_record(folder, number, content=b'{"type":"detected_gpus"}\n'):
-    path = folder / f"2026-01-01T{number:06d}Z-node-abcdef.jsonl"
+def old_record(folder, number, content=b'{"type":"detected_gpus"}\n', host="node"):
+    path = folder / f"2026-01-01T{number:06d}Z-{host}-abcdef.jsonl"
     path.write_bytes(content)
     os.utime(path, (0, 0))
     return path
@@ -119,8 +120,9 @@ def test_a_run_prunes_the_oldest_records_and_nothing_else(burn, tmp_path):
     spared += [old_record(folder, 3), link := folder / "2026-01-01T000004Z-node-abcdef.jsonl"]
     spared[2].touch()  # still being written
     link.symlink_to(spared[1])
-    burn(10, "--simulate", 1).finish()
-    assert [path for path in spared + ours if not path.exists()] == ours[:6]
+    spared += [old_record(folder, number, host="other-node") for number in range(9)]
+    burn(10, "--simulate", 1, "--hostname", "node").finish()
+    assert [path for path in spared + ours if not path.exists()] == ours[:7]
 
 
 def test_records_are_bounded_by_size_too_but_the_newest_stays(tmp_path):
@@ -128,5 +130,19 @@ def test_records_are_bounded_by_size_too_but_the_newest_stays(tmp_path):
     for path in paths:
         os.truncate(path, records.MAX_BYTES + 1)
         os.utime(path, (0, 0))
-    records.prune(tmp_path)
+    records.prune(tmp_path, events("node")[0].run, [])
     assert [path.exists() for path in paths] == [False, False, True]
+
+
+@pytest.mark.parametrize("room", range(2, 6))
+def test_failed_records_are_kept_longest_and_a_namesakes_are_left(tmp_path, monkeypatch, room):
+    def whole(**more):
+        data = record("node", **more)
+        return data + run("report", "-", "--json", input=data.decode()).stdout.encode()
+
+    namesake = record("node").replace(b'"cards":null', b'"cards":["other"]')
+    contents = [namesake, whole(wrong=True), whole(sensors_answered=False), *[whole()] * 3]
+    paths = [old_record(tmp_path, *each) for each in enumerate(contents)]
+    monkeypatch.setattr(records, "MAX_RECORDS", room)
+    records.prune(tmp_path, events("node")[0].run, ["u0"])
+    assert [n for n, path in enumerate(paths) if not path.exists()] == sorted([3, 4, 2][: 5 - room])

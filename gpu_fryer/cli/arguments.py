@@ -6,11 +6,9 @@ from typing import cast, get_args
 from gpu_fryer.budget import MemoryRequest, Share
 from gpu_fryer.events import Check
 from gpu_fryer.messages import WorkerFault
-from gpu_fryer.schedule import DEFAULT_CHECKS
+from gpu_fryer.schedule import DEFAULT_CHECKS, MAX_DURATION_S, MIN_DURATION_S
 from gpu_fryer.settings import Injection, SensorFault
 
-MIN_DURATION_S = 10
-MAX_DURATION_S = 30 * 86400
 FAULTS = (*get_args(WorkerFault), *get_args(SensorFault))
 _CHECK_SETS = {"default": DEFAULT_CHECKS, "all": get_args(Check)}
 CHECKS = (*get_args(Check), *_CHECK_SETS)

@@ -80,8 +80,10 @@ def command(**options: Any) -> int:
     \b
     gpu-fryer status         The driver's view and the last verdict, with no load
     gpu-fryer history        Each GPU's past runs
+    gpu-fryer clear GPU      Clear a repaired GPU's earlier faults
     gpu-fryer report RECORD  Judge a saved run, or a fleet's
     gpu-fryer sweep          Burn many nodes through Slurm
+    gpu-fryer accept         Burn drained nodes, and return those that pass to service
     gpu-fryer cancel DIR     Cancel a sweep's jobs
     """
     settings = settings_for(options)

@@ -32,9 +32,9 @@ def command(
             "there is no state folder: set HOME or XDG_STATE_HOME, or pass --state-dir"
         )
     store = Store(state_dir, simulated)
-    past = History(store)
+    stored = History(store)
     wanted = tuple(uuid.strip().lower().removeprefix("gpu-") for uuid in uuids) or ("",)
-    found, exit_code = [uuid for uuid in past.uuids() if uuid.lower().startswith(wanted)], 0
+    found, exit_code = [uuid for uuid in stored.uuids() if uuid.lower().startswith(wanted)], 0
     if not found:
         whose = f" of {' or '.join(uuids)}" if uuids else ""
         hint = "" if simulated else " (for simulated GPUs, pass --simulated)"
@@ -43,14 +43,14 @@ def command(
         click.echo("SIMULATED: these GPUs were played by the CPU.")
     for uuid in found:
         try:
-            points = past.points(uuid)
+            past = stored.past(uuid)
         except OSError as error:
             complain(str(error))
             exit_code = EXIT_CODES["inconclusive"]
             continue
         if json:
-            line = {"type": "history", "uuid": uuid, "simulated": simulated, "runs": points}
-            click.echo(msgspec.json.encode(line))
-        elif points:
-            click.echo(text.encode(history.lines(uuid, points, last)), nl=False)
+            line = {"type": "history", "uuid": uuid, "simulated": simulated}
+            click.echo(msgspec.json.encode(line | {"runs": past.points, "clears": past.clears}))
+        else:
+            click.echo(text.encode(history.lines(uuid, past, last)), nl=False)
     return exit_code

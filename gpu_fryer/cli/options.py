@@ -47,10 +47,12 @@ json_flag = flag("--json", "Print JSON lines, and nothing else, on stdout.")
 state_dir_option = value(
     "--state-dir", "DIR", PATH, "Where records are kept: $XDG_STATE_HOME/gpu-fryer."
 )
-_NODE_OPTIONS = (
+_JUDGING_OPTIONS = (
     value("--gpus", "LIST", arguments.gpus, "CUDA indices, or GPU- and MIG- UUIDs.", multiple=True),
     value("--expect-gpus", "N", click.IntRange(min=1), "Fewer GPUs is unhealthy."),
     flag("--tolerate-software-throttling", "Pass software thermal slowdown if the speed holds."),
+)
+_FINDING_OPTIONS = (
     state_dir_option,
     value("--hostname", "NAME", str, "The node's name, where a container has another."),
     value("--nvml-lib-path", "PATH", str, "The NVML library, in place of libnvidia-ml.so.1."),
@@ -58,10 +60,19 @@ _NODE_OPTIONS = (
     value("--host-root", "DIR", PATH, "Where proc and sys are.", hidden=True),
     json_flag,
 )
+NOT_JUDGING = {"gpus": (), "expect_gpus": None, "tolerate_software_throttling": False}
+"""The values for a command that has only the options that find the node's GPUs and state."""
+
+
+def finding_options(command: Any) -> Any:
+    for option in reversed(_FINDING_OPTIONS):
+        command = option(command)
+    return command
 
 
 def node_options(command: Any) -> Any:
-    for option in reversed(_NODE_OPTIONS):
+    command = finding_options(command)
+    for option in reversed(_JUDGING_OPTIONS):
         command = option(command)
     return command
 
@@ -71,8 +82,23 @@ def host_root_of(options: dict[str, Any]) -> Path | None:
     return options["host_root"] or (None if options["simulate"] else Path("/"))
 
 
-def run_of(options: dict[str, Any], **more: Any) -> Run:
+def run_of(options: dict[str, Any], duration_s: int, **more: Any) -> Run:
+    # A simulated burn heeds earlier faults only if asked to, so that drills can be repeated.
+    heeds_default = not (options["simulate"] and duration_s)
+    state_dir = options["state_dir"] or (default_state_dir() if heeds_default else None)
+    found_by = {
+        "--simulate": options["simulate"],
+        "--nvml-lib-path": options["nvml_lib_path"],
+        "--hostname": (options["hostname"] or "").strip(),
+        "--host-root": options["host_root"] and options["host_root"].absolute(),
+        "--state-dir": state_dir and state_dir.absolute(),
+    }
     return Run(
+        duration_s=duration_s,
+        state_dir=text.printable(str(state_dir.absolute())) if state_dir else None,
+        node_options=[
+            text.printable(str(word)) for pair in found_by.items() if pair[1] for word in pair
+        ],
         version=__version__,
         host=(options["hostname"] or "").strip() or socket.gethostname(),
         slurm_node=os.environ.get("SLURMD_NODENAME"),
@@ -93,6 +119,7 @@ def settings_of(options: dict[str, Any], run: Run, **more: Any) -> Settings:
         nvml_lib_path=options["nvml_lib_path"],
         simulate=options["simulate"],
         state_dir=options["state_dir"] or default_state_dir(),
+        state_dir_named=bool(options["state_dir"]),
         host_root=options["host_root"] or Path("/"),
         **more,
     )

@@ -9,6 +9,7 @@ from gpu_fryer.errors import BadCommand
 from gpu_fryer.output.formats import FORMATS, SUMMARY_ONLY
 from gpu_fryer.output.journal import Journal
 from gpu_fryer.output.printer import Printer
+from gpu_fryer.settings import Settings
 from gpu_fryer.supervision.status import Look
 from gpu_fryer.supervision.supervisor import supervise
 
@@ -31,7 +32,10 @@ def command(**options: Any) -> int:
     if options["json"] and options["format"] not in ("text", "json"):
         raise BadCommand(f"--json and --format {options['format']} ask for different outputs")
     name = "json" if options["json"] else options["format"]
-    run = run_of(options, duration_s=0, checks=["driver"], burn_s=0, seed=0)
     form, journal = SUMMARY_ONLY if name == "text" else FORMATS[name], Journal()
     journal.sinks.append(Printer(form, journal.warn))
-    return form.exit_code(supervise(Look, settings_of(options, run), journal))
+    return form.exit_code(supervise(Look, settings_for(options), journal))
+
+
+def settings_for(options: dict[str, Any]) -> Settings:
+    return settings_of(options, run_of(options, duration_s=0, checks=["driver"], burn_s=0, seed=0))

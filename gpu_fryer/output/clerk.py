@@ -4,19 +4,20 @@ from collections.abc import Callable
 from functools import partial
 
 from gpu_fryer.events import (
+    FaultSeen,
     Observation,
     Progress,
 )
-from gpu_fryer.output.sink import Sink, Warn, may_be_a_fault
+from gpu_fryer.output.sink import Sink, Warn
 from gpu_fryer.state.history import History
 from gpu_fryer.state.ledger import Ledger
 from gpu_fryer.state.store import Store
 from gpu_fryer.verdict.evidence import Evidence
 from gpu_fryer.verdict.history import point_of
 from gpu_fryer.verdict.judge import conclude
-from gpu_fryer.verdict.standing import news_of
+from gpu_fryer.verdict.standing import outcome_of
 
-# For faults that build up, such as throttling. The others are entered as they are seen.
+# Faults are entered as they are seen, and anything else this often.
 _EVERY_S = 5
 
 
@@ -26,30 +27,33 @@ class Clerk(Sink):
     def __init__(self, store: Store, host: str, warn: Warn) -> None:
         super().__init__(f"the last verdicts in {store.folder}", warn)
         self._ledger, self._history = Ledger(store, host), History(store)
-        self._entered: dict[str, object] = {}
-        self._warned = False
+        self._entered: dict[int, object] = {}
+        self._warned = self._cards_entered = False
 
     def notice(self, event: Observation, evidence: Evidence) -> None:
         due = isinstance(event, Progress) and event.second % _EVERY_S == 1
-        if not (due or may_be_a_fault(event) or evidence.ended):
+        if not (due or isinstance(event, FaultSeen) or evidence.ended):
             return
-        verdict, changed = conclude(evidence).verdict, []
-        for news in news_of(verdict, evidence):
-            gist = (news.status, [fault.code for fault in news.faults], evidence.ended)
-            if self._entered.get(news.uuid) != gist:
-                self._entered[news.uuid] = gist
-                changed.append(news)
-                self._attempt(
-                    partial(self._ledger.enter, news, evidence.gpus[news.gpu_idx].run.record)
-                )
-        for news in changed:  # after all the verdicts, which matter more if time runs out
-            point = point_of(evidence.gpus[news.gpu_idx], news.status, verdict.findings)
-            self._attempt(partial(self._history.enter, news.uuid, point))
-        if evidence.ended and evidence.seconds and evidence.cards is not None:
+        verdict, points = conclude(evidence).verdict, []
+        for judged in verdict.gpus:
+            seen = evidence.gpus[judged.gpu_idx]
+            outcome = outcome_of(seen, verdict.findings, evidence)
+            gist = (outcome.status, [fault.code for fault in outcome.faults], evidence.ended)
+            # A GPU that was left alone, and that showed no fault, keeps its last verdict.
+            has_news = seen.setup or outcome.faults or outcome.hindrance
+            if judged.uuid and has_news and self._entered.get(judged.gpu_idx) != gist:
+                self._entered[judged.gpu_idx] = gist
+                self._attempt(partial(self._ledger.enter, seen.gpu, outcome, seen.run.record))
+                status = "unhealthy" if outcome.faults else judged.status
+                points.append((judged.uuid, point_of(seen, status, verdict.findings)))
+        if points and evidence.cards is not None and not self._cards_entered:
+            self._cards_entered = True
             self._attempt(partial(self._ledger.enter_cards, evidence.cards))
+        for uuid, point in points:  # after all the verdicts, which matter more if time runs out
+            self._attempt(partial(self._history.enter, uuid, point))
 
     def _attempt(self, job: Callable[[], None]) -> None:
-        """One GPU's damaged file must not cost the others their entries."""
+        """One GPU's unwritable file must not cost the others their entries."""
 
         def guarded() -> None:
             try:

@@ -9,9 +9,9 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from gpu_fryer.conclusions import Conclusion, GpuResult
-from gpu_fryer.events import Observation, Status
+from gpu_fryer.events import FaultSeen, Observation, Status
 from gpu_fryer.files import replace_file
-from gpu_fryer.output.sink import FileSink, Warn, may_be_a_fault
+from gpu_fryer.output.sink import FileSink, Warn
 from gpu_fryer.output.text import printable
 from gpu_fryer.verdict.evidence import Evidence
 from gpu_fryer.verdict.judge import conclude
@@ -111,15 +111,13 @@ class MetricsFile(FileSink):
 
     def __init__(self, path: Path, warn: Warn, live: bool) -> None:
         super().__init__("the metrics file", path, warn)
-        self._watching = live
+        self._live = live
 
     def notice(self, event: Observation, evidence: Evidence) -> None:
         """A fault can take the node down, and must not leave the last pass standing."""
-        if self._watching and may_be_a_fault(event):
-            so_far = conclude(evidence)
-            if so_far.verdict.status == "unhealthy":
-                self._watching = False
-                self.submit(partial(replace_file, self.path, render(so_far, evidence), shared=True))
+        if self._live and isinstance(event, FaultSeen):
+            so_far = render(conclude(evidence), evidence)
+            self.submit(partial(replace_file, self.path, so_far, shared=True))
 
     def write(self, conclusion: Conclusion, evidence: Evidence) -> None:
         replace_file(self.path, render(conclusion, evidence), shared=True)

@@ -1,8 +1,10 @@
 """A verdict in one line: for Nagios, node-problem-detector, a drain reason or a pod's message."""
 
 from datetime import timedelta
+from textwrap import shorten
 
-from gpu_fryer.conclusions import Conclusion, Verdict
+from gpu_fryer.codes import Code
+from gpu_fryer.conclusions import Conclusion, Finding, Verdict
 from gpu_fryer.output import summary, text
 from gpu_fryer.verdict.evidence import Evidence
 
@@ -11,6 +13,7 @@ _NAGIOS_STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
 _NAGIOS_BYTES = 300
 _NPD_BYTES = 80
 _VERDICT_BYTES = 500
+_FAULT_CHARS = 160
 
 
 def nagios_code(verdict: Verdict) -> int:
@@ -55,6 +58,18 @@ def nagios_line(conclusion: Conclusion, evidence: Evidence) -> bytes:
 
 def npd_line(conclusion: Conclusion, evidence: Evidence) -> bytes:
     return _line(_gist(conclusion.verdict), _NPD_BYTES)
+
+
+def fault_line(finding: Finding) -> str:
+    """For a drain's reason: the GPU, the fault and the card's serial number."""
+    whose = "" if finding.gpu_idx is None else f"GPU {finding.gpu_idx} "
+    what = (
+        finding.message
+        if finding.code is Code.FAILED_EARLIER
+        else f"{finding.code.value}: {finding.message}"
+    )
+    serial = f" [serial {finding.serial}]" if finding.serial else ""
+    return text.printable(whose + shorten(what, _FAULT_CHARS, placeholder=" ...") + serial)
 
 
 def verdict_line(verdict: Verdict) -> bytes:

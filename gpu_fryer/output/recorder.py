@@ -23,5 +23,6 @@ class Recorder(Sink):
 
     def conclude(self, conclusion: Conclusion, evidence: Evidence) -> None:
         self.submit(partial(self._write, json_lines(conclusion, evidence)))
-        if not self._destination.given:
-            self.submit(partial(prune, self._destination.path.parent))
+        if evidence.run and not self._destination.given:
+            folder = self._destination.path.parent
+            self.submit(partial(prune, folder, evidence.run, evidence.cards or ()))

@@ -9,13 +9,8 @@ from pathlib import Path
 from gpu_fryer.conclusions import Conclusion
 from gpu_fryer.events import (
     Digest,
-    DriverState,
-    Incident,
     Observation,
     Progress,
-    WrongBytes,
-    WrongResult,
-    Xid,
 )
 from gpu_fryer.files import require_writable
 from gpu_fryer.processes.backstage import Backstage
@@ -57,10 +52,6 @@ class FileSink(Sink):
 
 def is_routine(event: Observation) -> bool:
     return isinstance(event, Progress | Digest)
-
-
-def may_be_a_fault(event: Observation) -> bool:
-    return isinstance(event, WrongResult | WrongBytes | Xid | DriverState | Incident)
 
 
 def write_all(fd: int, data: bytes) -> None:

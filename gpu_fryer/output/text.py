@@ -47,6 +47,10 @@ def who(finding: Finding) -> str:
     return "Node" if finding.gpu_idx is None else f"GPU {finding.gpu_idx}"
 
 
+def full_uuid(uuid: str) -> str:
+    return uuid if uuid.startswith("MIG-") else f"GPU-{uuid}"
+
+
 def figure(value: float | None, unit: str = "", decimals: int = 0) -> str:
     return "n/a" if value is None else f"{value:.{decimals}f}{unit}"
 

@@ -1,6 +1,6 @@
 """Each GPU's past runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -13,9 +13,19 @@ MAX_POINTS = 1000
 _PREFIX = "history-"
 
 
-class _File(msgspec.Struct, kw_only=True):
+class Clearing(msgspec.Struct, kw_only=True):
+    """An operator's `gpu-fryer clear`."""
+
+    at: str
+    user: str
+    reason: str
+    codes: list[str]
+
+
+class Past(msgspec.Struct, kw_only=True):
     schema: int = 1
     points: list[Point]
+    clears: list[Clearing] = []
 
 
 class History:
@@ -23,20 +33,32 @@ class History:
         self._store = store
 
     def uuids(self) -> list[str]:
-        paths = self._store.folder.glob(f"{_PREFIX}*.json")
-        return sorted(path.stem.removeprefix(_PREFIX) for path in paths)
+        return [name.removeprefix(_PREFIX) for name in self._store.names(_PREFIX)]
 
-    def points(self, uuid: str) -> list[Point]:
-        stored = self._store.read(_PREFIX + uuid, _File)
-        return stored.points if stored else []
+    def past(self, uuid: str) -> Past:
+        return self._store.read(_PREFIX + uuid, Past) or Past(points=[])
+
+    def _update(self, uuid: str, change: Callable[[Past], None]) -> None:
+        def changed(old: Past | None, damaged: str | None) -> Past:
+            change(past := old or Past(points=[]))
+            return Past(points=past.points[-MAX_POINTS:], clears=past.clears[-MAX_POINTS:])
+
+        self._store.update(_PREFIX + uuid, Past, changed)
 
     def enter(self, uuid: str, *new: Point) -> None:
         """A run's later word replaces its earlier one."""
         runs = {(point.started_at, point.seed) for point in new}
-        kept = [each for each in self.points(uuid) if (each.started_at, each.seed) not in runs]
-        self._store.write(_PREFIX + uuid, _File(points=[*kept, *new][-MAX_POINTS:]))
+
+        def change(past: Past) -> None:
+            kept = [each for each in past.points if (each.started_at, each.seed) not in runs]
+            past.points = [*kept, *new]
+
+        self._update(uuid, change)
+
+    def enter_clearing(self, uuid: str, clearing: Clearing) -> None:
+        self._update(uuid, lambda past: past.clears.append(clearing))
 
     def baselines(self, gpus: Sequence[Gpu], duration_s: int) -> Iterator[Baseline]:
         for gpu in gpus:
             with suppress(OSError):  # entering this run in the file will give the warning
-                yield from baselines(gpu.index, self.points(gpu.uuid or ""), duration_s)
+                yield from baselines(gpu.index, self.past(gpu.uuid or "").points, duration_s)

@@ -1,16 +1,21 @@
 """Each GPU's last verdict and standing faults, and the cards that each host had."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_fryer.codes import Code
-from gpu_fryer.events import Gpu, Incident, LastBurn, StandingFault, Status
-from gpu_fryer.state.store import Store
-from gpu_fryer.verdict.standing import News, merge
+from gpu_fryer.events import Gpu, Hindrance, Incident, LastBurn, StandingFault, Status
+from gpu_fryer.state.store import Damaged, Store
+from gpu_fryer.verdict.standing import Outcome, Standing, after, completed
+
+Listed = Mapping[str, str | None]
+"""The PCI address of each card that the driver lists, by UUID."""
 
 
 class Entry(msgspec.Struct, kw_only=True):
@@ -20,56 +25,160 @@ class Entry(msgspec.Struct, kw_only=True):
     covered: list[str]
     record: str | None
     faults: list[StandingFault]
+    bit_error_runs: list[str] = []
+    hindrance: Hindrance | None = None
+    run: str | None = None
+    burns: int = 0
+    damaged: str | None = None
+    """Where an earlier entry is kept that could not be read, and that may have held faults."""
 
 
 class Cards(msgspec.Struct, kw_only=True):
-    """The UUIDs that a host's driver listed at its last burn."""
+    """The cards that a host's driver listed at its last burn, and failed ones that are missing."""
 
     schema: int = 1
     uuids: list[str]
+    addresses: dict[str, str | None] = {}
+
+
+def _blank(damaged: str | None) -> Entry:
+    at = datetime.now(UTC)
+    return Entry(status="inconclusive", at=at, covered=[], record=None, faults=[], damaged=damaged)
+
+
+def _faults(entry: Entry, uuid: str) -> list[StandingFault]:
+    """Up to release 2.1.0, a MIG slice's faults were kept in its own entry."""
+    faults = list(map(completed, entry.faults))
+    return [replace(f, slice_uuid=uuid) for f in faults] if uuid.startswith("MIG-") else faults
 
 
 class Ledger:
     def __init__(self, store: Store, host: str) -> None:
-        self._read, self._write = store.read, store.write
+        self._store = store
         self._cards_name = f"host-{host}"  # nodes often share a home folder
 
-    def enter(self, news: News, record: str | None) -> None:
-        old = self._read(news.uuid, Entry)
-        entry = Entry(
-            status=news.status,
-            at=datetime.now(UTC),
-            covered=news.covered,
-            record=record,
-            faults=merge(old.faults if old else [], news),
-        )
-        self._write(news.uuid, entry)
+    def enter(self, gpu: Gpu, outcome: Outcome, record: str | None) -> None:
+        """A slice's faults are its card's, so that they outlast the slice."""
 
-    def enter_cards(self, uuids: list[str]) -> None:
-        self._write(self._cards_name, Cards(uuids=uuids))
+        def change(uuid: str, outcome: Outcome, old: Entry | None, damaged: str | None) -> Entry:
+            old = old or _blank(damaged)
+            standing = after(Standing(_faults(old, uuid), old.bit_error_runs), outcome)
+            settled = outcome.status != "inconclusive"
+            return Entry(
+                status="unhealthy" if standing.faults else outcome.status,
+                at=datetime.now(UTC),
+                covered=outcome.scope.tested,
+                record=record,
+                faults=standing.faults,
+                bit_error_runs=standing.bit_error_runs,
+                hindrance=outcome.hindrance or (None if settled else old.hindrance),
+                run=outcome.run,
+                burns=old.burns + (old.run != outcome.run),
+                damaged=old.damaged,
+            )
+
+        card = gpu.mig_parent or gpu.uuid or ""
+        self._store.update(card, Entry, partial(change, card, outcome))
+        if gpu.mig_parent and gpu.uuid:
+            self._store.update(
+                gpu.uuid, Entry, partial(change, gpu.uuid, outcome._replace(faults=[]))
+            )
+
+    def clear(
+        self,
+        uuid: str,
+        only_the_nodes: bool,
+        remember_bit_errors: bool,
+        before_writing: Callable[[list[str]], None],
+    ) -> list[str]:
+        """Returns the codes of what stood. `before_writing` gets them first."""
+        codes: list[str] = []
+
+        def cleared(old: Entry) -> Entry:
+            if only_the_nodes:
+                return replace(old, faults=[fault for fault in old.faults if not fault.of_the_node])
+            runs = Standing(_faults(old, uuid), old.bit_error_runs).all_bit_error_runs
+            kept_runs = runs if remember_bit_errors else []
+            return replace(old, faults=[], bit_error_runs=kept_runs, hindrance=None, damaged=None)
+
+        def change(old: Entry | None, damaged: str | None) -> Entry:
+            new = cleared(old := old or _blank(damaged))
+            codes.extend(dict.fromkeys(f.code for f in old.faults if f not in new.faults))
+            codes.extend([Code.LAST_BURN_INCOMPLETE.value] * (old.hindrance != new.hindrance))
+            codes.extend([Code.LAST_BURN_UNREADABLE.value] * (old.damaged != new.damaged))
+            before_writing(codes)
+            return new
+
+        with suppress(Damaged):  # a user with no right to write can still find nothing to clear
+            if not (entry := self._store.read(uuid, Entry)) or cleared(entry) == entry:
+                return []
+        self._store.update(uuid, Entry, change)
+        return codes
 
     def last_burns(self, gpus: Sequence[Gpu]) -> Iterator[LastBurn | Incident]:
-        """A slice also carries what its card did before it was split."""
         for gpu in gpus:
             try:
-                entries = [self._read(uuid, Entry) for uuid in (gpu.uuid, gpu.mig_parent) if uuid]
+                read = {u: self._store.read(u, Entry) for u in (gpu.uuid, gpu.mig_parent) if u}
             except OSError as error:
                 yield Incident(gpu.index, Code.LAST_BURN_UNREADABLE, str(error))
                 continue
-            if found := [entry for entry in entries if entry]:
-                last, faults = found[0], [fault for entry in found for fault in entry.faults]
-                age_s = max(round(time.time() - last.at.timestamp()), 0)
-                yield LastBurn(gpu.index, last.status, age_s, last.covered, last.record, faults)
+            if not (entries := [entry for entry in read.values() if entry]):
+                continue
+            for entry in entries:
+                if entry.damaged:
+                    what = f"an earlier entry was damaged, and is kept as {entry.damaged}"
+                    yield Incident(gpu.index, Code.LAST_BURN_UNREADABLE, what)
+            last, card = entries[0], entries[-1]
+            faults = [f for uuid, entry in read.items() if entry for f in _faults(entry, uuid)]
+            others = {other.uuid for other in gpus if other.uuid and other is not gpu}
+            yield LastBurn(
+                gpu.index,
+                last.status,
+                max(round(time.time() - last.at.timestamp()), 0),
+                last.covered,
+                last.record,
+                [fault for fault in faults if fault.slice_uuid not in others],
+                card.bit_error_runs,
+                last.hindrance,
+                card.burns,
+            )
 
-    def gone(self, listed: Sequence[str] | None, with_faults: bool) -> Iterator[Incident]:
-        """The cards that the last burn saw here, and that the driver no longer lists."""
-        with suppress(OSError):
-            before = self._read(self._cards_name, Cards)
-            for uuid in before.uuids if before and listed is not None else []:
-                if uuid not in (listed or []):
-                    what = f"GPU-{uuid} was here at the last burn, and is not now"
-                    entry = self._read(uuid, Entry) if with_faults else None
-                    if entry and entry.faults:
-                        yield Incident(None, Code.FAILED_EARLIER, f"{entry.faults[0].code}: {what}")
-                    else:
-                        yield Incident(None, Code.GPU_GONE, what)
+    def _missing(self, before: Cards | None, listed: Listed) -> dict[str, StandingFault | None]:
+        """Each card that is no longer listed, with its first fault unless it has been replaced."""
+        missing: dict[str, StandingFault | None] = {}
+        for uuid in before.uuids if before else []:
+            if before and uuid not in listed:
+                address, entry = before.addresses.get(uuid), self._store.read(uuid, Entry)
+                replaced = any(
+                    other not in before.uuids and address in (None, its_address)
+                    for other, its_address in listed.items()
+                )
+                missing[uuid] = entry.faults[0] if entry and entry.faults and not replaced else None
+        return missing
+
+    def missing_with_faults(self, listed: Listed) -> list[str]:
+        missing = self._missing(self._store.read(self._cards_name, Cards), listed)
+        return [uuid for uuid, fault in missing.items() if fault]
+
+    def gone(self, listed: Listed, with_faults: bool) -> Iterator[Incident]:
+        try:
+            missing = self._missing(self._store.read(self._cards_name, Cards), listed)
+        except OSError as error:
+            if with_faults:
+                yield Incident(None, Code.LAST_BURN_UNREADABLE, str(error))
+            return
+        for uuid, fault in missing.items():
+            if fault and with_faults:
+                what = f"{fault.code}: GPU-{uuid} failed a burn here ({fault.run}), and is missing"
+                yield Incident(None, Code.FAILED_EARLIER, what)
+            else:
+                what = f"GPU-{uuid} was here at the last burn, and is not now"
+                yield Incident(None, Code.GPU_GONE, what)
+
+    def enter_cards(self, listed: Listed) -> None:
+        def change(before: Cards | None, damaged: str | None) -> Cards:
+            failed = [uuid for uuid, fault in self._missing(before, listed).items() if fault]
+            addresses = {uuid: before.addresses.get(uuid) for uuid in failed if before}
+            return Cards(uuids=[*listed, *failed], addresses={**listed, **addresses})
+
+        self._store.update(self._cards_name, Cards, change)

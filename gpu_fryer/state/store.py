@@ -1,16 +1,25 @@
 """A folder of small JSON files about GPUs. They are stored records: a new field needs a default."""
 
+import fcntl
+import glob
 import os
 import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from gpu_fryer.events import Run
-from gpu_fryer.files import replace_file
+from gpu_fryer.files import make_folder, replace_file
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+class Damaged(OSError):
+    pass
 
 
 def default_state_dir() -> Path | None:
@@ -21,8 +30,11 @@ def default_state_dir() -> Path | None:
 
 
 class Store:
+    """Simulated GPUs have a folder of their own."""
+
     def __init__(self, state_dir: Path, simulated: bool) -> None:
         self.folder = state_dir / ("simulated-gpus" if simulated else "gpus")
+        self._holds_the_lock = False
 
     def _path(self, name: str) -> Path:
         return self.folder / (re.sub(r"[^\w.-]", "_", name) + ".json")
@@ -33,14 +45,42 @@ class Store:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except msgspec.DecodeError as error:
-            raise OSError(f"{self._path(name)} is damaged ({error})") from None
+            raise Damaged(f"{self._path(name)} is damaged ({error})") from None
 
-    def write(self, name: str, content: msgspec.Struct) -> None:
-        replace_file(self._path(name), msgspec.json.encode(content), shared=True, durable=True)
+    def names(self, prefix: str) -> list[str]:
+        return sorted(path.stem for path in self.folder.glob(f"{glob.escape(prefix)}*.json"))
+
+    def update(self, name: str, kind: type[T], change: Callable[[T | None, str | None], T]) -> None:
+        """`change` gets the old content. If that is damaged, it gets where the file is now kept."""
+        path, old, set_aside = self._path(name), None, None
+        with self._locked():
+            try:
+                old = self.read(name, kind)
+            except Damaged:
+                set_aside = str(path.with_suffix(f".damaged-{os.urandom(3).hex()}"))
+                shutil.copy(path, set_aside)
+            content = msgspec.json.encode(change(old, set_aside))
+            replace_file(path, content, shared=True, durable=True)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """A card is in one node, so a lock that holds only on this node is enough."""
+        if self._holds_the_lock:
+            yield
+            return
+        make_folder(self.folder, shared=True)
+        folder, self._holds_the_lock = os.open(self.folder, os.O_RDONLY), True
+        try:
+            with suppress(OSError):  # Lustre may be mounted without locks
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
+            self._holds_the_lock = False
 
 
 def store_for(state_dir: Path | None, run: Run) -> Store | None:
-    """Simulated GPUs have a folder of their own. A drill on real ones leaves no trace."""
+    """Where a burn writes. A drill on real GPUs leaves no trace."""
     if not state_dir or (run.injected and not run.simulated):
         return None
     return Store(state_dir, run.simulated)

@@ -9,9 +9,6 @@ from gpu_fryer.errors import Obstacle
 from gpu_fryer.events import Idle, Incident
 from gpu_fryer.processes.forker import Forker
 from gpu_fryer.schedule import ERRANDS
-from gpu_fryer.state.history import History
-from gpu_fryer.state.ledger import Ledger
-from gpu_fryer.state.store import store_for
 from gpu_fryer.supervision.crew import Crew
 from gpu_fryer.supervision.host_watch import HostWatch
 from gpu_fryer.supervision.job import Job
@@ -56,10 +53,7 @@ class Burn(Job):
             workers.start()  # importing torch is most of the start-up, so it overlaps the roll call
 
         roster = await call_roll(settings, emit, family)
-        if store := store_for(settings.state_dir, settings.run):
-            ledger, history = Ledger(store, settings.run.host), History(store)
-            await recall(ledger.gone(roster.cards, with_faults=False), emit)
-            await recall(history.baselines(roster.gpus, settings.run.duration_s), emit)
+        await recall(settings, roster, emit)
         if not roster.monitors:
             return None
         panel = Panel(roster, emit, self._chores)

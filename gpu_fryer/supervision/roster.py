@@ -20,7 +20,8 @@ class Roster:
     monitors: dict[int, Monitor] = field(default_factory=dict)
     """By GPU index, for those that can be burnt. MIG slices share their card's."""
     incidents: list[Incident] = field(default_factory=list)
-    cards: list[str] | None = None
+    cards: dict[str, str | None] | None = None
+    """The PCI address of every card that the driver lists, by UUID, if all are known."""
 
 
 async def call_roll(
@@ -29,9 +30,11 @@ async def call_roll(
     """Find the GPUs and open the stream with them."""
     driver, cards = await discover(family, settings)
     roster = _draw_up(cards, settings)
-    uuids = [card.gpu.uuid for card in cards if card.gpu.uuid]
-    roster.cards = uuids if len(uuids) == driver.card_count else None
-    emit(DetectedGpus(roster.gpus, settings.run, driver.version, roster.cards))
+    header = DetectedGpus(roster.gpus, settings.run, driver.version)
+    listed = {card.gpu.uuid: card.gpu.pci_address for card in cards if card.gpu.uuid}
+    if len(listed) == driver.card_count:
+        roster.cards, header.cards, header.card_addresses = listed, [*listed], [*listed.values()]
+    emit(header)
     for incident in roster.incidents:
         emit(incident)
     for card in cards:

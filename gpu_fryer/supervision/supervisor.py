@@ -8,13 +8,14 @@ from typing import Any
 from gpu_fryer.codes import Code
 from gpu_fryer.conclusions import Verdict
 from gpu_fryer.errors import BadCommand, Obstacle, as_obstacle
-from gpu_fryer.events import DetectedGpus, Ended, Incident
+from gpu_fryer.events import DetectedGpus, Ended, Incident, Observation
 from gpu_fryer.output.journal import Journal
 from gpu_fryer.processes import STOP_SIGNALS
 from gpu_fryer.processes.children import Family
 from gpu_fryer.processes.clock import AwakeLoop
 from gpu_fryer.settings import Settings
 from gpu_fryer.supervision.chores import Chores
+from gpu_fryer.supervision.fault_watch import FaultWatch
 from gpu_fryer.supervision.job import Job
 
 
@@ -24,7 +25,13 @@ class Supervisor:
     ) -> None:
         self._settings, self._journal, self._loop = settings, journal, loop
         self._family, self._chores = Family(), Chores()
-        self._job = job(settings, journal.emit, self._family, self._chores)
+        self._job = job(settings, self._emit, self._family, self._chores)
+        self._faults = FaultWatch() if settings.run.duration_s else None
+
+    def _emit(self, event: Observation) -> None:
+        self._journal.emit(event)
+        for fault in self._faults.after(event, self._journal.evidence) if self._faults else ():
+            self._journal.emit(fault)
 
     async def conduct(self) -> Verdict:
         """Raises BadCommand, before any event, if the command does not fit the node's GPUs."""

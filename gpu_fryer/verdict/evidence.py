@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable
+from itertools import zip_longest
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from gpu_fryer.events import (
     Digest,
     DriverState,
     Ended,
+    FaultSeen,
     Gpu,
     HostSample,
     Idle,
@@ -141,6 +143,10 @@ class GpuEvidence:
         return self.gpu.name or self.gpu.index, self.gpu.mig_parent
 
     @property
+    def worked(self) -> bool:
+        return bool(self.checked) or any(result.checked for result in self.checks.values())
+
+    @property
     def checked_s(self) -> float:
         """The burn's time under full load whose products were checked."""
         return self.fed_s * self.checked / self.products if self.products else 0
@@ -159,8 +165,10 @@ class Evidence:
     def __init__(self) -> None:
         self.run: Run | None = None
         self.gpus: dict[int, GpuEvidence] = {}
-        self.cards: list[str] | None = None
+        self.cards: dict[str, str | None] | None = None
+        """The PCI address of every card that the driver lists, by UUID."""
         self.seconds = 0
+        self.fault_seen_at_s: dict[tuple[int | None, Code], int] = {}
         self.driver_version: str | None = None
         self.ended = False
         self.ended_at: float | None = None
@@ -191,8 +199,9 @@ class Evidence:
                 # Both cuBLAS and torch's random numbers depend on the number of SMs.
                 self.digests.add(event, (seen.gpu.name, seen.setup and seen.setup.sm_count))
             case DetectedGpus():
-                self.run, self.cards = event.run, event.cards
-                self.driver_version = event.driver_version
+                self.run, self.driver_version = event.run, event.driver_version
+                if event.cards is not None:
+                    self.cards = dict(zip_longest(event.cards, event.card_addresses))
                 self.gpus = {gpu.index: GpuEvidence(gpu, event.run) for gpu in event.detected_gpus}
             case Worker():
                 seen = self.gpus[event.gpu_idx]
@@ -219,6 +228,8 @@ class Evidence:
                 kept = self.incidents.setdefault((event.gpu_idx, event.code), [])
                 if event not in kept and len(kept) < _MAX_INCIDENTS_OF_A_KIND:
                     kept.append(event)
+            case FaultSeen():
+                self.fault_seen_at_s[event.gpu_idx, event.code] = self.seconds + 1
             case Ended():
                 self.ended, self.ended_at = True, event.timestamp_s
 

@@ -1,12 +1,22 @@
 """From evidence to findings, and from findings to the one verdict that every output shows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from gpu_fryer.codes import Code
-from gpu_fryer.conclusions import Conclusion, Finding, GpuVerdict, Problem, Problems, Verdict
-from gpu_fryer.events import Check, Incident, Run, Status
+from gpu_fryer.conclusions import (
+    Conclusion,
+    Finding,
+    GpuVerdict,
+    Problem,
+    Problems,
+    Verdict,
+    concerning,
+    status_of,
+)
+from gpu_fryer.events import Check, Incident, Run
+from gpu_fryer.verdict import earlier
 from gpu_fryer.verdict.coverage import coverage
 from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 from gpu_fryer.verdict.results import results
@@ -45,7 +55,6 @@ RULES: dict[Check | None, list[Rule]] = {
         sensors.power_limit,
         sensors.silence,
         speed.shared,
-        driver.earlier_faults,
     ],
 }
 
@@ -67,12 +76,18 @@ def conclude(evidence: Evidence) -> Conclusion:
         incidents += list(_missing_evidence(evidence, run, incidents))
     if not evidence.gpus and status_of(incidents) == "healthy":
         incidents.append(Incident(None, Code.NO_GPUS, "no GPU was found"))
+    standing = {
+        index: earlier.standing_after(seen, incidents, evidence)
+        for index, seen in evidence.gpus.items()
+    }
+    for index, seen in evidence.gpus.items():
+        incidents += earlier.earlier_incidents(seen, standing[index])
 
     gpus = [
         GpuVerdict(
             gpu_idx=index,
             uuid=seen.gpu.uuid,
-            status=status_of(_concerning(index, incidents)),
+            status=status_of(concerning(index, incidents)),
             **coverage(seen, evidence)._asdict(),
             last_burn=seen.last_burn,
         )
@@ -80,6 +95,7 @@ def conclude(evidence: Evidence) -> Conclusion:
     ]
     findings = [_finding(incident, evidence) for incident in _said_once(incidents, len(gpus))]
     findings.sort(key=Finding.rank)
+    earlier.advise(findings, standing, evidence)
     problems = (Problem(f.gpu_idx, f.code) for f in findings if f.severity != "warning")
     verdict = Verdict(
         status=status_of(incidents),
@@ -110,24 +126,9 @@ def _apply_rules(evidence: Evidence, run: Run) -> Iterator[Incident]:
 def _missing_evidence(evidence: Evidence, run: Run, found: list[Incident]) -> Iterator[Incident]:
     """The last gate: a GPU against which nothing was found still has to earn its pass."""
     for index, seen in evidence.gpus.items():
-        passing = status_of(_concerning(index, found)) == "healthy"
+        passing = status_of(concerning(index, found)) == "healthy"
         if passing and (missing := work.shortfall(seen, run, evidence)):
             yield Incident(index, Code.SHORT_EVIDENCE, missing)
-
-
-def _concerning(gpu_idx: int, incidents: list[Incident]) -> Iterator[Incident]:
-    """A run that went wrong leaves every GPU in doubt. A missing GPU is no fault of the others."""
-    for incident in incidents:
-        of_the_run = incident.gpu_idx is None and incident.code.severity == "inconclusive"
-        if of_the_run or incident.gpu_idx == gpu_idx:
-            yield incident
-
-
-def status_of(incidents: Iterable[Incident | Finding]) -> Status:
-    severities = {incident.code.severity for incident in incidents}
-    if "unhealthy" in severities:
-        return "unhealthy"
-    return "inconclusive" if "inconclusive" in severities else "healthy"
 
 
 def _said_once(incidents: list[Incident], gpu_count: int) -> Iterator[Incident]:

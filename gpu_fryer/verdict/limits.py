@@ -91,6 +91,8 @@ NVLINK_STORM_PER_MINUTE = 6000
 
 # Xid classes, from NVIDIA's catalog. The first: a reset is needed, or the hardware has failed.
 FATAL_XIDS = {46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}
+# Those that mean an uncorrectable memory error.
+UNCORRECTABLE_XIDS = {48, 94, 95, 140}
 # An application's doing, or a memory error that was contained to one. Ours does nothing wrong.
 APPLICATION_XIDS = {11, 13, 25, 31, 32, 69, 80, 94}
 # One that comes this close to another job's work, or to a killed worker, may be down to that.
@@ -101,6 +103,10 @@ OVERSHOOT_CELSIUS = 2
 
 # Free memory varies a little between runs. A far smaller run could miss the faulty part.
 MIN_CLEARING_MEMORY_SHARE = 0.9
+# A pass needs this many times the load that it took to find the fault. Wrong bits are rare events.
+CLEARING_TIME_FACTOR, WRONG_BITS_CLEARING_S = 2, 600
+# Bit errors in this many runs mean that the card is to be replaced.
+REPLACE_AFTER_RUNS = 2
 
 # The same load moves by up to 2% between runs, and by a little more with the room's temperature.
 MAX_DRIFT = 0.05

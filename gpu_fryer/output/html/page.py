@@ -14,11 +14,10 @@ from gpu_fryer.output import summary, text
 from gpu_fryer.output.html.series import Series
 from gpu_fryer.output.html.template import fill
 from gpu_fryer.output.sink import FileSink, Warn
+from gpu_fryer.precisions import flags_for
 from gpu_fryer.units import MIB
 from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 from gpu_fryer.verdict.judge import conclude
-
-_FLAGS = {"bf16": "--use-bf16", "fp8": "--use-fp8", "tf32": "--use-fp32", "fp32": "--use-fp32"}
 
 
 def reproduction(evidence: Evidence, seen: GpuEvidence) -> str:
@@ -37,7 +36,7 @@ def reproduction(evidence: Evidence, seen: GpuEvidence) -> str:
     }
     words = ["gpu-fryer", str(run.duration_s)]
     loads = seen.setup.loads if seen.setup else []
-    words += [_FLAGS[load.precision] for load in loads if load.precision in _FLAGS]
+    words += flags_for(load.precision for load in loads)
     words += [
         word for flag, value in options.items() if value is not None for word in (flag, str(value))
     ]

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from gpu_fryer.codes import Code
 from gpu_fryer.events import PcieLink, Run
-from gpu_fryer.units import size_text
 from gpu_fryer.verdict import limits
 from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 
@@ -116,9 +115,3 @@ def unanswered(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tupl
     last, said = seen.driver.last, evidence.unreachable(seen)
     if last and last.error and not said:
         yield Code.SENSORS_SILENT, f"the driver's health queries fail: {last.error}"
-
-
-def earlier_faults(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    for fault in seen.last_burn.faults if seen.last_burn else []:
-        needs = f"needs {' '.join(fault.needs)} in {size_text(fault.memory_bytes)}"
-        yield Code.FAILED_EARLIER, f"{fault.code}: {fault.message} ({fault.run}; {needs})"

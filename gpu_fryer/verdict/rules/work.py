@@ -64,7 +64,7 @@ def crashes(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[C
     if seen.crashes < limits.SUSPECT_CRASHES:
         return
     others = [other for other in evidence.gpus.values() if other is not seen]
-    steady = sum(bool(other.checked or other.checks) and not other.crashes for other in others)
+    steady = sum(other.worked and not other.crashes for other in others)
     crashed = sum(bool(other.crashes) for other in others)
     what = f"its worker crashed {seen.crashes} times"
     if seen.crashes >= limits.FAULTY_CRASHES and steady > crashed:
