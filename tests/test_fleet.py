@@ -1,11 +1,14 @@
 """The fleet view, of records gathered in every way."""
 
+import gzip
+import io
 import itertools
 import json
 import random
 import shutil
 import signal
 import subprocess
+import tarfile
 import tracemalloc
 from pathlib import Path
 
@@ -17,8 +20,7 @@ from hypothesis import strategies as st
 from fleets import events, record
 from gpu_fryer.codes import Code
 from gpu_fryer.fleet import files, hostlist
-from gpu_fryer.fleet.gathering import Gathering
-from gpu_fryer.fleet.rows import row_of
+from gpu_fryer.fleet.rows import Row, row_of
 from gpu_fryer.fleet.superseding import standing
 from gpu_fryer.fleet.view import view
 from gpu_fryer.sweep import slurm, submission
@@ -176,25 +178,154 @@ def test_nothing_is_no_pass(tmp_path):
     assert statuses(fill(tmp_path, a_jsonl=record("a", gpus=0))) == [("a", "inconclusive")]
 
 
+SOAK = {"day": 2, "seconds": 600}
+HOT = {"throttled_s": {"SW_THERMAL_SLOWDOWN": 1}}
+BOTH = ["unhealthy", "healthy"]
+
+
+def left_of(*runs):
+    """Of runs whose files were written in this order."""
+    rows = [each if isinstance(each, Row) else row("n", **each) for each in runs]
+    for place, each in enumerate(rows):
+        each.precedence.written = (place, 0)
+    (left,) = {
+        tuple(r.status for r in view([*standing(o)]).rows) for o in itertools.permutations(rows)
+    }
+    return list(left)
+
+
 @pytest.mark.parametrize(
-    ("old", "new", "left"),
+    ("runs", "left"),
     [
-        ({"wrong": True}, {"day": 2}, ["healthy"]),
-        ({}, {"day": 2, "wrong": True}, ["unhealthy"]),
-        ({}, {}, ["healthy"]),
-        ({"wrong": True}, {"run": {"burn_s": 10}, "gpus": 1}, ["unhealthy", "healthy"]),
-        ({"wrong": True}, {"day": 2, "gpus": 1}, ["unhealthy", "healthy"]),
-        ({"wrong": True}, {"day": 2, "run": {"simulated": True}}, ["unhealthy", "healthy"]),
-        ({"wrong": True}, {"day": 2, "sensors_answered": False}, ["unhealthy", "inconclusive"]),
+        ([{"wrong": True}, SOAK], ["healthy"]),
+        ([HOT, {"day": 2, "seconds": 20}], ["healthy"]),
+        ([{}, {"day": 2, "wrong": True}], ["unhealthy"]),
+        ([{}, {}], ["healthy"]),
+        ([{"wrong": True}, {"gpus": 1}], BOTH),
+        ([{"wrong": True}, {"day": 2, "seconds": 599}], BOTH),
+        ([HOT, SOAK | {"run": {"tolerate_software_throttling": True}}], BOTH),
+        ([{"wrong": True}, SOAK | {"gpus": 1}], BOTH),
+        ([{"wrong": True}, SOAK | {"cards": "other"}], BOTH),
+        ([{"wrong": True}, SOAK | {"run": {"simulated": True}}], BOTH),
+        ([{"wrong": True}, SOAK | {"sensors_answered": False}], ["unhealthy", "inconclusive"]),
+        ([{"gpus": 0}, SOAK], ["inconclusive", "healthy"]),
+        (
+            [{"gpus": 0, "run": {"slurm_node": "n"}}, SOAK | {"run": {"slurm_node": "n"}}],
+            ["healthy"],
+        ),
+        ([SOAK, {"wrong": True}], BOTH),  # its clock was behind
+        ([{"wrong": True}, {"wrong": True, "day": 2}, SOAK | {"day": 3}], ["unhealthy", *BOTH]),
     ],
 )
-def test_a_later_run_stands_for_an_earlier_one_only_if_it_settles_as_much(old, new, left):
-    for rows in itertools.permutations([row("n", **old), row("n", **new)]):
-        gathering = Gathering()
-        gathering.rows += rows
-        fleet = gathering.view()
-        assert [each.status for each in fleet.rows] == left
-        assert fleet.summary.superseded == 2 - len(left)
+def test_a_later_run_stands_for_an_earlier_one_only_if_it_settles_as_much(runs, left):
+    assert left_of(*runs) == left
+
+
+@pytest.mark.parametrize(("burns", "left"), [((4, 5), ["healthy"]), ((5, 4), BOTH)])
+def test_the_state_folders_count_orders_runs_and_vouches_for_a_clear(burns, left):
+    run = {"state_dir": "/state"}
+    rows = (
+        row("n", wrong=True, run=run),
+        row("n", run=run, **SOAK | {"seconds": 600 if burns[1] == 4 else 10}),
+    )
+    for each, count in zip(rows, burns, strict=True):
+        each.precedence.burns = (count, count)
+    assert left_of(*rows) == left
+
+
+def test_missing_gpus_are_not_settled_by_a_run_that_did_not_count_them():
+    lacking = row("n", run={"expect_gpus": 3}).find(Code.MISSING_GPUS, "2 of 3")
+    assert left_of(lacking, SOAK) == BOTH
+    assert left_of(lacking, SOAK | {"gpus": 3}) == ["healthy"]
+
+
+def tar_of(data):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        (member := tarfile.TarInfo("n2.jsonl")).size = len(data)
+        archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+TEXT = b"Some GPUs are not healthy. Reasons:\n  - GPU 0 - WrongResult\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "status", "cause"),
+    [
+        ("n2.jsonl.gz", gzip.compress(record("n2", wrong=True)), "unhealthy", "wrong product"),
+        ("n2.gz", gzip.compress(record("n2"))[:-30], "inconclusive", "damaged gzip"),
+        ("n2.tar.gz", gzip.compress(tar_of(record("n2"))), "inconclusive", "archive"),
+        ("results.zst", b"(\xb5/\xfd" + bytes(range(1, 200)), "inconclusive", "not a gpu-fryer"),
+        ("n2.txt", record("n2").decode().encode("utf-16"), "inconclusive", "UTF-16"),
+        ("bad node", TEXT, "inconclusive", "not a gpu-fryer record"),
+        ("n2.md", TEXT, "inconclusive", "not a gpu-fryer record"),
+        ("n1.txt", TEXT, "inconclusive", "not a gpu-fryer record"),
+        ("hosts", b"n1\nn2\n", "inconclusive", "not a gpu-fryer record"),
+        (
+            "n2.jsonl",
+            record("n2").replace(b'"seconds":1,', b'"seconds":1e308,'),
+            "inconclusive",
+            "",
+        ),
+        ("old/sweep.json", b"{", "inconclusive", "sweep.json cannot be read"),
+        ("n2.jsonl", None, "inconclusive", "No such file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_whatever_could_be_a_nodes_result_gets_a_row(tmp_path, name, data, status, cause):
+    fill(tmp_path, n1_jsonl=record("n1"), README_md=b"Rack 9", nodes=b"N1\r\n")
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    path.write_bytes(data) if data else path.symlink_to("nowhere")
+    (odd, good), summary = report(tmp_path)
+    assert (odd["status"], good["status"]) == (status, "healthy")
+    assert cause in odd["findings"][0]["message"] and len(summary["passed_over"]) == 2
+
+
+def test_a_linked_folder_is_read_once_and_the_views_own_output_is_no_node(tmp_path):
+    (folder := tmp_path / "a").mkdir()
+    fill(tmp_path, n2_jsonl=record("n2"))
+    (folder / "up").symlink_to(tmp_path)
+    for flags in ([], ["--json"], []):
+        with (folder / f"view{len(flags)}").open("w") as out:
+            assert subprocess.call(command("report", folder, *flags), stdout=out) == 0
+
+
+def test_a_node_with_only_status_output_was_not_tested(tmp_path):
+    look = run("status", "--json", "--simulate", 1, "--hostname", "n2").stdout.encode()
+    rows, _ = report(fill(tmp_path, n1_jsonl=record("n1"), n2_json=look))
+    assert [finding["code"] for finding in rows[0]["findings"]] == ["NoBurn"]
+
+
+@pytest.mark.parametrize(("run", "codes"), [({}, {"FewerGpus"}), ({"expect_gpus": 1}, set())])
+def test_a_node_with_fewer_gpus_than_its_like_does_not_pass(run, codes):
+    for others in (NORMAL, NORMAL[:1]):
+        assert flagged([*others, row("odd", gpus=1, run=run)]) == {("odd", code) for code in codes}
+
+
+@pytest.mark.parametrize(
+    ("line", "nodes"),
+    [
+        ("clush: gpu[02-03] (2): exited with exit code 255", ["gpu02", "gpu03"]),
+        ("clush: far: command timeout", ["far"]),
+        ("gpu02 | UNREACHABLE! => {", ["gpu02"]),
+        ("10.0.0.7 | FAILED | rc=127 >>", ["10.0.0.7"]),
+        ('fatal: [gpu02.example.org]: UNREACHABLE! => {"changed": false}', ["gpu02.example.org"]),
+        ("[2] 10:00:01 [FAILURE] gpu02 Exited with error code 255", ["gpu02"]),
+        ("ssh: connect to host gpu02 port 22: Connection refused", ["gpu02"]),
+        ("Some GPUs are not healthy. Reasons:", ["all"]),
+        ("gpu01 | CHANGED | rc=0 >>", []),
+        ("gpu01 : ok=1 unreachable=0 failed=0", []),
+        ("WARNING: Failed to detect NVIDIA driver version: timeout", []),
+        ("MASTER_ADDR=gpu02", []),
+    ],
+)
+@pytest.mark.parametrize("label", ["", "gpu01: "])
+def test_a_node_that_a_launcher_names_as_failed_gets_a_row(tmp_path, line, nodes, label):
+    good = labelled(label, record("gpu01"))
+    for log in (f"{line}\n{good}", f"{good}{line}\n"):
+        (path := tmp_path / "all.log").write_text(log)
+        rows = files.read(path).rows
+        assert sorted(each.node for each in rows if each.status != "healthy") == nodes
 
 
 def test_a_long_log_takes_no_memory(tmp_path):
@@ -278,13 +409,9 @@ def test_runs_that_are_mixed_without_labels_accuse_nobody():
     assert done.returncode == 2 and "--label" in done.stderr
 
 
-def test_a_run_clears_no_other_machines_fault_and_none_in_another_precision():
-    other_cards, other_precision = row("n", wrong=True), row("n", wrong=True)
-    for gpu in other_cards.gpus:
-        gpu.uuid += "x"
-    other_precision.tested = ["burn", "fp8"]
-    for old in (other_cards, other_precision):
-        assert len(list(standing([old, row("n", day=2)]))) == 2
+def test_a_run_clears_no_fault_in_another_precision():
+    (old := row("n", wrong=True)).precedence.needed.tested = ["burn", "fp8"]
+    assert left_of(old, SOAK) == BOTH
 
 
 def test_no_output_replaces_a_record(tmp_path):

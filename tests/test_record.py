@@ -22,7 +22,7 @@ HEALTHY = b"".join(map(json_line, stream(10, ["H100", "H100"])))
 
 
 def judged(data):
-    (story,) = Reader("it").stories(io.BytesIO(data))
+    (story,) = Reader("it").stories(io.BufferedReader(io.BytesIO(data)))
     return conclude(story.evidence).verdict
 
 

@@ -2,8 +2,9 @@
 
 import itertools
 import signal
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -16,9 +17,10 @@ from gpu_fryer.cli.outputs import (
     require_no_record,
     stdout_sink,
 )
+from gpu_fryer.codes import Code
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.fleet import files
-from gpu_fryer.fleet.gathering import Gathering, files_in
+from gpu_fryer.fleet.gathering import Gathering
 from gpu_fryer.output.journal import Journal
 from gpu_fryer.reading.reader import Reader, Story
 from gpu_fryer.sweep import outcome
@@ -67,16 +69,25 @@ def _gather(paths: tuple[Path, ...], gathering: Gathering) -> None:
     named, found = [], []
     for path in paths:
         if Folder.holds_a_sweep(path):
-            gathering.rows.extend(outcome.rows_of(Folder.open(path)))
+            _add_sweep(path, gathering, alone=len(paths) == 1)
         elif path.is_dir():
-            inside = list(files_in(path))
+            inside = list(gathering.files_in(path))
             sweeps = [each.parent for each in inside if each.name == Folder.STATE_FILE]
             for sweep in sweeps:
-                gathering.rows.extend(outcome.rows_of(Folder.open(sweep)))
+                _add_sweep(sweep, gathering)
             found += [each for each in inside if set(each.parents[:2]).isdisjoint(sweeps)]
         else:
             named.append(Path("/dev/stdin") if path == Path("-") else path)
     gathering.add_files(named, found)
+
+
+def _add_sweep(path: Path, gathering: Gathering, alone: bool = False) -> None:
+    try:
+        gathering.rows.extend(outcome.rows_of(Folder.open(path)))
+    except (BadCommand, OSError) as error:
+        if alone:
+            raise BadCommand(str(error)) from error
+        gathering.rows.append(files.unread(path, Code.NOT_READ, str(error)))
 
 
 def _read_one(
@@ -88,13 +99,13 @@ def _read_one(
     reader = Reader(str(path), first=Story("", journal.evidence, journal.show))
     try:
         with click.open_file(str(path), "rb") as file:
-            stories = reader.stories(file)
+            stories = reader.stories(cast(BufferedReader, file))
             first_two = list(itertools.islice(stories, 2))
             if len(first_two) == 1 and not always_a_fleet:
                 return journal
             gathering.rows.extend(
-                files.row_for(s, path)
-                for s in itertools.chain(first_two, stories)
+                files.row_for(s, path, (0, place))
+                for place, s in enumerate(itertools.chain(first_two, stories))
                 if s.evidence.run or s.label or len(first_two) > 1
             )
     except OSError as error:

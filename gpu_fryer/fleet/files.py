@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_fryer.codes import Code
-from gpu_fryer.errors import BadCommand
+from gpu_fryer.errors import BadCommand, as_obstacle
 from gpu_fryer.fleet.rows import Row, row_of
 from gpu_fryer.processes.link import die_with_parent
 from gpu_fryer.reading.reader import NotARecord, Reader, Story
+from gpu_fryer.reading.speakers import UNNAMED
 from gpu_fryer.reading.tails import tail_of
 
-LOG_SUFFIXES = {".jsonl", ".log", ".out"}
-_SUFFIXES = {*LOG_SUFFIXES, ".json", ".txt", ".err"}
+_SUFFIXES = {".jsonl", ".log", ".out", ".json", ".txt", ".err", ".html", ".prom"}
 _MAX_READERS, _FILES_PER_READER = 4, 8
 
 
@@ -29,16 +29,19 @@ def node_name(path: Path) -> str:
     """A guess, for a file that does not say."""
     if path.name in ("stdout", "stderr"):
         return path.parent.name
+    path = path.with_name(re.sub(r"(?<=.)(\.tar)?\.(t?gz|tar|zip|xz|bz2|zst)$", "", path.name))
     return path.stem if path.suffix in _SUFFIXES else path.name
 
 
-def row_for(story: Story, path: Path) -> Row:
+def row_for(story: Story, path: Path, written: tuple[int, int]) -> Row:
     label, run = story.label, story.evidence.run
     row = row_of(story.evidence, node_name(path), str(path))
     if story.lacks_its_start:
         row = Row(node=row.node, record=str(path))
         row.find(Code.NO_RECORD, "the log has no record of it, or not the start of one")
-    if label and not run:
+    if row.precedence:
+        row.precedence.written = written
+    if label and not run and label != UNNAMED.decode():
         row.node = f"task-{label}" if label.isdigit() else label
     elif (
         run and not run.slurm_node and re.search(r"\d", label) and not re.match(r"\d+$|pod/", label)
@@ -48,25 +51,39 @@ def row_for(story: Story, path: Path) -> Row:
     return row
 
 
+def unread(path: Path, code: Code, message: str) -> Row:
+    return Row(node=node_name(path), record=str(path)).find(code, message)
+
+
 def read(path: Path) -> Contents:
     rows: list[Row] = []
     try:
         with path.open("rb") as file:
-            for story in Reader(str(path)).stories(file):
-                rows.append(row_for(story, path))
-    except (BadCommand, OSError) as error:
-        row = Row(node=node_name(path), record=str(path))
-        if isinstance(error, NotARecord):
-            row.last_lines = tail_of(path)
-            return Contents([row.find(Code.NO_RECORD, f"{path} holds no record")], is_record=False)
-        rows.append(row.find(Code.RECORD_DAMAGED, str(error)))
+            written_ns = os.fstat(file.fileno()).st_mtime_ns
+            for place, story in enumerate(Reader(str(path)).stories(file)):
+                rows.append(row_for(story, path, (written_ns, place)))
+    except NotARecord as error:
+        row = unread(path, Code.NO_RECORD if error.is_text else Code.NOT_READ, str(error))
+        row.last_lines = tail_of(path) if error.is_text else []
+        return Contents([row], is_record=False)
+    except OSError as error:
+        rows.append(unread(path, Code.NOT_READ, f"{path} cannot be read: {error.strerror}"))
+    except BadCommand as error:
+        rows.append(unread(path, Code.RECORD_DAMAGED, str(error)))
+    except Exception as error:  # values that no run writes
+        rows.append(
+            unread(path, Code.RECORD_DAMAGED, f"{path} is unreadable: {as_obstacle(error)}")
+        )
     if len(rows) == 1 and rows[0].shows(Code.CUT_OFF):
         rows[0].last_lines = [line for line in tail_of(path) if '{"type":' not in line]
     return Contents(rows, is_record=not _is_empty(path))
 
 
 def _is_empty(path: Path) -> bool:
-    return path.is_file() and not path.stat().st_size
+    try:
+        return path.is_file() and not path.stat().st_size
+    except OSError:
+        return False
 
 
 def read_all(paths: Sequence[Path]) -> Iterator[Contents]:

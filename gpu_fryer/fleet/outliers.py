@@ -19,6 +19,8 @@ _ODD = {"driver": Code.ODD_DRIVER, "VBIOS": Code.ODD_VBIOS, "power limit": Code.
 def outliers(rows: Sequence[Row]) -> Found:
     yield from _by_figures(rows)
     yield from _by_settings(rows)
+    yield from _by_gpu_count(rows)
+    yield from _without_a_burn(rows)
 
 
 def _by_figures(rows: Sequence[Row]) -> Found:
@@ -76,3 +78,34 @@ def _by_settings(rows: Sequence[Row]) -> Found:
                 if odd := ", ".join(sorted(values - {usual})):
                     against = f"{count} of {len(nodes)} nodes of its model have {usual}"
                     yield row, _ODD[setting], f"it has {setting} {odd}, and {against}"
+
+
+def _by_gpu_count(rows: Sequence[Row]) -> Found:
+    """A node's runs count together, as each may have covered only the GPUs of one job."""
+    models: defaultdict[Hashable, defaultdict[str, set[str | None]]]
+    models = defaultdict(lambda: defaultdict(set))
+    for row in rows:
+        for gpu in row.gpus if row.duration_s else ():
+            if gpu.name and gpu.virtualization != "mig":
+                models[gpu.name, row.simulated][row.node].add(gpu.pci_address or gpu.uuid)
+    short = {}
+    for nodes in models.values():
+        counts = Counter(map(len, nodes.values()))
+        usual = max(counts, key=lambda count: (counts[count], count))
+        for node, cards in nodes.items():
+            if len(cards) < usual:
+                against = f"{counts[usual]} of {len(nodes)} nodes of its model have {usual}"
+                short[node] = len(cards), f"{len(cards)} GPU(s) were tested, and {against}"
+    for row in rows:
+        if row.node in short and row.status == "healthy" and row.precedence:
+            count, message = short[row.node]
+            has_mig = any(gpu.virtualization == "mig" for gpu in row.gpus)
+            if not has_mig and not 0 < row.precedence.expect_gpus <= count:
+                yield row, Code.FEWER_GPUS, message
+
+
+def _without_a_burn(rows: Sequence[Row]) -> Found:
+    burnt = {(row.node, gpu.uuid) for row in rows if row.duration_s for gpu in row.gpus}
+    for row in rows:
+        if row.duration_s == 0 and any((row.node, gpu.uuid) not in burnt for gpu in row.gpus):
+            yield row, Code.NO_BURN, "there is only the output of status, which tests nothing"

@@ -4,14 +4,17 @@ from collections.abc import Hashable
 from datetime import datetime
 from typing import Self
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from gpu_fryer.codes import Code
-from gpu_fryer.conclusions import Finding
-from gpu_fryer.events import Check, Status, Tagged, Workload
+from gpu_fryer.conclusions import Finding, status_of
+from gpu_fryer.events import Check, Run, Scope, Status, Tagged, Workload
+from gpu_fryer.verdict.earlier import standing_after
 from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 from gpu_fryer.verdict.history import speeds_of
-from gpu_fryer.verdict.judge import conclude, status_of
+from gpu_fryer.verdict.judge import conclude
+from gpu_fryer.verdict.standing import outcome_of, widest
 
 TFLOPS = "_tflops"
 TEMPERATURE, MEMORY, HOST_LINK = "temp_celsius", "memory_gbps", "host_link_gbps"
@@ -34,6 +37,11 @@ class GpuRow(Struct, kw_only=True, gc=False):
     workloads: tuple[Workload, ...]
     virtualization: str | None
 
+    @property
+    def slot(self) -> str | None:
+        """By address, so that a card's replacement takes its place. MIG slices share theirs."""
+        return self.uuid if self.virtualization == "mig" else self.pci_address
+
 
 class JobFacts(Struct, kw_only=True):
     id: str | None
@@ -47,6 +55,24 @@ class JobFacts(Struct, kw_only=True):
         status = self.signal if self.exit_code is None else f"exit code {self.exit_code}"
         state = f"{self.state} ({self.reason})" if self.reason else self.state
         return ", ".join(filter(None, [f"job {self.id}" if self.id else "", state, status]))
+
+
+class Precedence(Struct, kw_only=True, gc=False):
+    """What decides whether one run of a node supersedes another. It is not printed."""
+
+    scope: Scope
+    needed: Scope
+    """What a later run must cover."""
+    bit_errors: tuple[str, ...]
+    """The cards that had them in this run."""
+    to_be_replaced: bool
+    expect_gpus: int
+    slurm_node: str | None
+    state_dir: str | None
+    burns: tuple[int, ...]
+    """For each GPU, how many burns that state directory had seen before this run."""
+    written: tuple[int, int] = (0, 0)
+    """Its file's time in nanoseconds, and its place in that file."""
 
 
 class Row(Tagged, tag="node", kw_only=True):
@@ -68,6 +94,7 @@ class Row(Tagged, tag="node", kw_only=True):
     record: str | None = None
     job: JobFacts | None = None
     last_lines: list[str] = []
+    precedence: Precedence | UnsetType = UNSET
 
     def find(self, code: Code, message: str) -> Self:
         self.findings = sorted([Finding.of(code, message), *self.findings], key=Finding.rank)
@@ -87,6 +114,10 @@ class Row(Tagged, tag="node", kw_only=True):
             return datetime.fromisoformat(self.started_at or "").timestamp()
         except ValueError:
             return 0
+
+    @property
+    def slots(self) -> set[str | None]:
+        return {gpu.slot for gpu in self.gpus}
 
     def kind_of(self, gpu: GpuRow) -> Hashable:
         """Figures can be compared between nodes only if all of this is the same."""
@@ -108,7 +139,42 @@ def row_of(evidence: Evidence, node: str, record: str | None) -> Row:
         precisions = {load.precision for setup in setups for load in setup.loads if run.burn_s}
         row.tested, row.tflops_tolerance = [*run.checks, *sorted(precisions)], run.tflops_tolerance
         row.memory_bytes = min((setup.memory_bytes for setup in setups), default=0)
+        row.precedence = _precedence(row, run, evidence)
     return row
+
+
+def _precedence(row: Row, run: Run, evidence: Evidence) -> Precedence:
+    needed, bit_errors, to_be_replaced = (
+        [Scope(tested=row.tested, memory_bytes=row.memory_bytes)],
+        [],
+        False,
+    )
+    for seen in evidence.gpus.values() if row.status == "unhealthy" else ():
+        found = outcome_of(seen, row.findings, evidence).faults
+        left = standing_after(seen, row.findings, evidence)
+        # A later run has to cover the same slots, which settles the peers and the slice.
+        needed += [replace(fault, peers=0, slice_uuid=None) for fault in (*found, *left.faults)]
+        bit_errors += [seen.gpu.uuid] if seen.gpu.uuid and any(f.bit_errors for f in found) else []
+        to_be_replaced |= left.must_be_replaced
+    return Precedence(
+        scope=Scope(
+            tested=row.tested,
+            memory_bytes=row.memory_bytes,
+            load_s=evidence.seconds,
+            tflops_tolerance=run.tflops_tolerance,
+            min_tflops=run.min_tflops or 0,
+            tolerate_software_throttling=run.tolerate_software_throttling,
+        ),
+        needed=widest(needed),
+        bit_errors=tuple(bit_errors),
+        to_be_replaced=to_be_replaced,
+        expect_gpus=run.expect_gpus or 0,
+        slurm_node=run.slurm_node,
+        state_dir=run.state_dir,
+        burns=tuple(
+            seen.last_burn.burns if seen.last_burn else 0 for seen in evidence.gpus.values()
+        ),
+    )
 
 
 def _gpu_row(seen: GpuEvidence, status: Status) -> GpuRow:

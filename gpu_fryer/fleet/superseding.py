@@ -1,20 +1,24 @@
 """Which of a node's runs still stand. Pure."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
 from gpu_fryer.codes import Code
-from gpu_fryer.fleet.rows import Row
+from gpu_fryer.fleet.rows import Precedence, Row
+from gpu_fryer.verdict import limits
 from gpu_fryer.verdict.standing import covers
 
 
 def standing(rows: Iterable[Row]) -> Iterator[Row]:
-    """Runs are one machine's only if they share a card, as fresh nodes often share a host name."""
+    """Runs are one machine's only if they share a card or Slurm's name for the node, as fresh
+    nodes often share a host name."""
+    ordered = sorted(rows, key=_newest_and_most_whole, reverse=True)
+    repeated = _cards_with_repeated_bit_errors(ordered)
     kept: defaultdict[tuple[str, str | None], list[Row]] = defaultdict(list)
-    for row in sorted(rows, key=_newest_and_most_whole, reverse=True):
+    for row in ordered:
         uuids: list[str | None] = [gpu.uuid for gpu in row.gpus if gpu.uuid]
         later = (other for uuid in uuids or [None] for other in kept[row.node, uuid])
-        if not any(_supersedes(other, row) for other in later):
+        if not any(_supersedes(other, row, repeated) for other in later):
             for uuid in (None, *uuids):
                 kept[row.node, uuid].append(row)
             yield row
@@ -24,21 +28,58 @@ def _newest_and_most_whole(row: Row) -> tuple[float, bool, bool, int]:
     return row.started_s, row.status == "unhealthy", row.status == "healthy", row.seconds
 
 
-def _supersedes(new: Row, old: Row) -> bool:
+def _cards_with_repeated_bit_errors(rows: Iterable[Row]) -> set[str]:
+    runs = {
+        (uuid, row.started_at, row.seed)
+        for row in rows
+        if row.precedence
+        for uuid in row.precedence.bit_errors
+    }
+    counts = Counter(uuid for uuid, *_ in runs)
+    return {uuid for uuid, count in counts.items() if count >= limits.REPLACE_AFTER_RUNS}
+
+
+def _supersedes(new: Row, old: Row, repeated: Collection[str]) -> bool:
     """A copy of the same run, or a later run that settles as much."""
-    if not new.started_at or not old.started_at:
+    if not (ours := new.precedence) or not (theirs := old.precedence):
         return False
     if (new.started_at, new.seed) == (old.started_at, old.seed):
-        return _slots(new) == _slots(old)
+        return new.slots == old.slots
+    if not any(gpu.uuid for gpu in old.gpus) and not (theirs.slurm_node and ours.slurm_node):
+        return False
     if new.started_s < old.started_s + max(old.seconds, 1) or new.is_drill > old.is_drill:
         return False
     if old.shows(Code.NODE_BUSY) and old.status != "unhealthy":
         return bool(new.duration_s)
-    as_much = covers(new.tested, new.memory_bytes, old.tested, old.memory_bytes)
-    settles = new.status != "inconclusive" or old.status == "inconclusive"
-    return as_much and settles and _slots(new) >= _slots(old)
+    if new.status == "inconclusive" != old.status or not _tests_the_same_gpus(new, old, theirs):
+        return False
+    if old.status == "healthy":
+        return covers(ours.scope, theirs.needed)
+
+    # A node's clock may have been behind, so the order needs a second witness.
+    order = _burns_since(new, ours, old, theirs)
+    if order > 0 and old.status == "unhealthy" and new.duration_s:
+        return True  # it read the old run's faults, or that they were cleared, and its verdict says
+    in_order = order > 0 or (order == 0 and ours.written > theirs.written)
+    still_there = {gpu.uuid for gpu in new.gpus}.intersection(theirs.bit_errors)
+    lasting = theirs.to_be_replaced or not still_there.isdisjoint(repeated)
+    return in_order and not lasting and covers(ours.scope, theirs.needed)
 
 
-def _slots(row: Row) -> set[str | None]:
-    """By address, so that a card's replacement can clear its slot. MIG slices share theirs."""
-    return {gpu.uuid if gpu.virtualization == "mig" else gpu.pci_address for gpu in row.gpus}
+def _tests_the_same_gpus(new: Row, old: Row, theirs: Precedence) -> bool:
+    failed = {gpu.slot for gpu in old.gpus if gpu.status == "unhealthy"}
+    untested = {gpu.slot for gpu in new.gpus if gpu.status == "inconclusive"}
+    lacking = old.shows(Code.MISSING_GPUS) and len(new.slots) < theirs.expect_gpus
+    # A card that the driver could not reach has no address.
+    same = new.slots >= old.slots - {None} and len(new.gpus) >= len(old.gpus)
+    return same and failed.isdisjoint(untested) and not lacking
+
+
+def _burns_since(new: Row, ours: Precedence, old: Row, theirs: Precedence) -> int:
+    """By the state directory's count. It is 0 if that does not tell, and negative if the run that
+    seems newer came first."""
+    if not ours.state_dir or ours.state_dir != theirs.state_dir:
+        return 0
+    before = {gpu.uuid: burns for gpu, burns in zip(old.gpus, theirs.burns, strict=True)}
+    now = zip(new.gpus, ours.burns, strict=True)
+    return min((burns - before[gpu.uuid] for gpu, burns in now if gpu.uuid in before), default=0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple, get_args
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from gpu_fryer.conclusions import EXIT_CODES
@@ -65,6 +65,12 @@ def view(given: Sequence[Row], superseded: int = 0, passed_over: Sequence[str] =
     rows = [replace(row) for row in given]
     for row, code, message in list(outliers(rows)):
         row.find(code, message)
+    for row in rows:
+        row.precedence = UNSET
+    return summarize(rows, superseded, passed_over)
+
+
+def summarize(rows: list[Row], superseded: int = 0, passed_over: Sequence[str] = ()) -> Fleet:
     rows.sort(key=_badness)
     status_of = {row.node: row.status for row in reversed(rows)}
     nodes = {s: [node for node, status in status_of.items() if status == s] for s in WORST_FIRST}

@@ -1,9 +1,13 @@
 """From lines to runs, a line at a time."""
 
+import gzip
+import re
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO
+from io import BufferedReader, RawIOBase
+from typing import cast
 
 import msgspec
 
@@ -20,12 +24,16 @@ from gpu_fryer.verdict.evidence import Evidence
 MAX_LINE_BYTES = MIB
 # A captured log can start with a container's banner. A file with more than this is no record.
 _MAX_PREAMBLE_BYTES = 4 * MIB
+_GZIP, _SNIFF_BYTES = b"\x1f\x8b", 512
+_SPEAKS_OF_ANOTHER = re.compile(rb"\S+: \S+: ")
 _QUOTE, _BRACE = b'"{'
 _DECODER: "msgspec.json.Decoder[Line]" = msgspec.json.Decoder(Line)
 
 
 class NotARecord(BadCommand):
-    pass
+    def __init__(self, message: str, is_text: bool = True) -> None:
+        super().__init__(message)
+        self.is_text = is_text
 
 
 class _Header(msgspec.Struct):
@@ -61,11 +69,24 @@ class Reader:
         self._began = self._speakers.began
         self._startless: set[bytes] = set()
 
-    def stories(self, file: IO[bytes]) -> Iterator[Story]:
+    def stories(self, file: BufferedReader) -> Iterator[Story]:
+        try:
+            if file.peek(2).startswith(_GZIP):
+                file = BufferedReader(cast(RawIOBase, gzip.GzipFile(fileobj=file)))
+            if 0 in file.peek(_SNIFF_BYTES)[:_SNIFF_BYTES]:
+                what = "it is not UTF-8 text, and may be an archive or UTF-16"
+                raise NotARecord(f"{self._name} is not a gpu-fryer record: {what}", is_text=False)
+            yield from self._stories(file)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise BadCommand(f"{self._name} is a damaged gzip file: {error}") from error
+
+    def _stories(self, file: BufferedReader) -> Iterator[Story]:
         line, preamble_bytes, began = b"", 0, self._began
         pieces = Pieces(MAX_LINE_BYTES)
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1):
-            if _QUOTE not in line and 0 not in line and UNLABELLED in began:
+            if _QUOTE not in line and 0 not in line and self._amid_an_unlabelled_run():
+                if _SPEAKS_OF_ANOTHER.match(line):
+                    self._speakers.note_if_a_failure(line)
                 continue
             whole = line if line[0] == _BRACE else pieces.join(line)
             if whole and (over := self._take(number, whole)):
@@ -84,11 +105,15 @@ class Reader:
                 f"{size_text(_MAX_PREAMBLE_BYTES)}"
             )
 
+    def _amid_an_unlabelled_run(self) -> bool:
+        return UNLABELLED in self._open and not self._open[UNLABELLED].evidence.ended
+
     def _take(self, number: int, line: bytes) -> Story | None:
         """Returns the run that this line ends."""
         label, start = UNLABELLED, line.find(b"{")
         if start:
-            label = self._speakers.label_of(line, is_json=line.startswith(b'{"', max(start, 0)))
+            is_json = line.startswith(b'{"type"', max(start, 0))
+            label = self._speakers.label_of(line, is_json)
         if b'"detected_gpus"' in line:
             return self._begin(number, label, line)
         if (
