@@ -25,6 +25,8 @@ RUN python3 -m venv /opt/gpu-fryer \
     && ln -s /opt/gpu-fryer/bin/gpu-fryer /usr/local/bin/gpu-fryer \
     && rm -r /src
 
+# GKE mounts the driver there, and does not run ldconfig.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENTRYPOINT ["/usr/local/bin/gpu-fryer"]
 CMD ["60"]

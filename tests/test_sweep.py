@@ -195,7 +195,10 @@ def test_drain_takes_only_unhealthy_nodes_and_only_when_asked(cluster, out, repl
     again = slurm.sweep(out, "--rerun", "--wait", 3)
     assert again.exit_code == 1 and "WrongResult" in again.message("n2", "FailedEarlier")
     slurm.slurm("scontrol update NodeName=n2 State=RESUME")
-    assert slurm.sweep(out, "--rerun", "--wait", 60, *replaying()).statuses == HEALTHY
+    weak = slurm.sweep(out, "--rerun", "--wait", 60, *replaying(n2=record("n2", day=2)))
+    assert weak.statuses == HEALTHY | {"n2": "unhealthy"}
+    soak = replaying(n2=record("n2", day=3, seconds=600))
+    assert slurm.sweep(out, "--rerun", *soak).statuses == HEALTHY
 
 
 def test_the_cap_holds_and_a_busy_node_gives_up_its_place(cluster, out, replaying, tmp_path):
@@ -239,24 +242,19 @@ def test_an_image_is_run_through_srun(cluster, out, tmp_path):
         tmp_path / "bin/srun",
         f'printf "%s\\n" "$1" "$2" "$3" >{tmp_path}/seen; shift 3; exec {real} "$@"',
     )
-    done = cluster().sweep(
-        *(
-            out,
-            "--nodes",
-            "n1",
-            "--image",
-            "./a b.sqsh",
-            "--srun-option=--container-readonly",
-            *BURN,
-        ),
-        PATH=f"{tmp_path}/bin:{os.environ['PATH']}",
-    )
-    assert done.statuses == {"n1": "healthy"}
+    slurm, path = cluster(), f"{tmp_path}/bin:{os.environ['PATH']}"
+    words = [out, "--nodes=n1", "--image", "a b.sqsh", "--srun-option=--container-readonly"]
+    words += ["--srun-option", "--container-mounts /data:/data:ro", *BURN, "--state-dir", "state"]
+    assert "working directory" in slurm.sweep(*words, PATH=path).stderr
+    (slurm.folder / "a b.sqsh").touch()
+    assert slurm.sweep(*words, PATH=path).statuses == {"n1": "healthy"}
+    state = slurm.folder / "state"
     assert (tmp_path / "seen").read_text().splitlines() == [
-        "--container-image=./a b.sqsh",
-        f"--container-mounts={out}/records:{out}/records",
+        f"--container-image={slurm.folder}/a b.sqsh",
+        f"--container-mounts=/data:/data:ro,{out}/records:{out}/records,{state}:{state}",
         "--container-readonly",
     ]
+    assert (state / "simulated-gpus").is_dir()
 
 
 def test_what_sbatch_refuses_is_a_row_and_what_may_pass_is_tried_again(
@@ -312,7 +310,8 @@ def test_acceptance_admits_only_the_nodes_that_pass(cluster, out, replaying, tmp
     slurm.slurm(f"sbatch -w n2 --wrap 'touch {tmp_path}/user'")
     command = replaying("[ $SLURMD_NODENAME != n3 ] || exit 3", n2=record("n2", wrong=True))
     accept = slurm.start([HOOKS / "accept", "n[1-3]", out, *command])
-    _, errors = accept.communicate(timeout=120)
+    output, errors = accept.communicate(timeout=120)
+    assert "\nn1: in service\nn2: drained (gpu-fryer: GPU 0 WrongResult" in output
     assert accept.returncode == 1, errors
     drained = slurm.drained()
     assert list(drained) == ["n2", "n3"] and not (tmp_path / "user").exists()

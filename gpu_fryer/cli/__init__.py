@@ -13,7 +13,7 @@ from gpu_fryer.conclusions import EXIT_CODES
 from gpu_fryer.errors import BadCommand, as_obstacle
 from gpu_fryer.output.one_line import NAGIOS_UNKNOWN
 
-_NAMED = ("cancel", "history", "report", "status", "sweep")
+_NAMED = ("accept", "cancel", "clear", "history", "report", "slurm-hook", "status", "sweep")
 _EXIT_BAD_COMMAND = 2
 
 
@@ -27,7 +27,7 @@ def run(argv: list[str]) -> int:
     if name == "status" and re.search(r"--format[ =]nagios", words):
         code = NAGIOS_UNKNOWN  # to Nagios, 2 would mean a failed GPU
     try:
-        command = importlib.import_module(f"{__name__}.{name}").command
+        command = importlib.import_module(f"{__name__}.{name}".replace("-", "_")).command
         return int(command.main(list(argv), program, standalone_mode=False))
     except click.ClickException as error:
         message = error.format_message()
@@ -36,7 +36,7 @@ def run(argv: list[str]) -> int:
             message += f" ({variable} is set)"
         if name == "burn" and (misplaced := set(argv) & set(_NAMED)):
             message += f" ({misplaced.pop()}, as a command, goes first)"
-        if name == "sweep" and isinstance(error, click.NoSuchOption):
+        if name in ("accept", "sweep") and isinstance(error, click.NoSuchOption):
             message += " (the sweep's options go before --, and the burn's after it)"
     except BadCommand as error:
         message = str(error)

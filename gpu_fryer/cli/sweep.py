@@ -13,9 +13,10 @@ from gpu_fryer.cli.fleet import nodes_of, nodes_options, show
 from gpu_fryer.cli.options import HELP, PATH, flag, json_flag, value
 from gpu_fryer.cli.outputs import file_options, require_distinct, require_no_record, uses_screen
 from gpu_fryer.errors import BadCommand
+from gpu_fryer.files import is_stream
 from gpu_fryer.fleet import hostlist
 from gpu_fryer.output.fleet.progress import Progress
-from gpu_fryer.sweep import planning, slurm
+from gpu_fryer.sweep import planning, slurm, submission
 from gpu_fryer.sweep.folder import Folder
 from gpu_fryer.sweep.launcher import Launcher
 from gpu_fryer.sweep.state import Request
@@ -64,18 +65,22 @@ def command(burn_arguments: tuple[str, ...], out: Path, **options: Any) -> int:
     gpu-fryer sweep --nodes 'gpu[01-64]' --out acceptance -- 10m --use-fp8
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    progress = Progress(options["json"], redraws=uses_screen(options, fd=2))
+    folder = open_folder(out, list(burn_arguments), options, progress)
+    fleet = Launcher(folder, progress, options["drain"]).run()
+    progress.close()
+    return show(fleet, options)
+
+
+def open_folder(out: Path, words: list[str], options: dict[str, Any], progress: Progress) -> Folder:
     require_distinct(options["html"], options["prometheus"], out / Folder.STATE_FILE)
     require_no_record(options["html"], options["prometheus"])
-    progress = Progress(options["json"], redraws=uses_screen(options, fd=2))
     try:
-        folder = _folder(out, list(burn_arguments), options, progress)
+        return _folder(out, words, options, progress)
     except slurm.SlurmError as error:
         raise BadCommand(f"Slurm does not answer: {error}") from error
     except OSError as error:
         raise BadCommand(f"--out {out} cannot be used: {error}") from error
-    fleet = Launcher(folder, progress, options["drain"]).run()
-    progress.close()
-    return show(fleet, options)
 
 
 def _folder(out: Path, words: list[str], options: dict[str, Any], progress: Progress) -> Folder:
@@ -108,6 +113,8 @@ def _placement(options: dict[str, Any]) -> dict[str, Any]:
         "wait_s": options["wait"],
     }
     given = {name: field for name, field in fields.items() if field not in (None, [])}
+    if options["image"]:
+        options = options | {"image": submission.image_for_pyxis(options["image"])}
     # An empty text takes back what an earlier launcher was given.
     return given | {name: options[name] or None for name in texts if options[name] is not None}
 
@@ -118,10 +125,22 @@ def _burn(words: list[str]) -> dict[str, Any]:
         raise BadCommand("for the burn's help or version, run gpu-fryer without sweep")
     with burn.command.make_context("gpu-fryer", list(words)) as context:
         settings = burn.settings_for(context.params)
+
+        def is_given(name: str) -> bool:
+            return context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+
         for name in ("record", "hostname"):
-            if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
+            if is_given(name):
                 raise BadCommand(f"--{name} is for the sweep itself to set")
+        # The outputs' variables are the launcher's own.
+        named = [name for name in ("html", "prometheus", "verdict_file") if is_given(name)]
+        paths = {name: context.params[name] for name in ("state_dir", *named)}
     return {
+        "paths": {
+            "--" + name.replace("_", "-"): str(path.absolute())
+            for name, path in paths.items()
+            if path and not is_stream(path)
+        },
         "burn": words,
         "duration_s": settings.run.duration_s,
         "simulated": settings.run.simulated,

@@ -4,10 +4,14 @@ import os
 from collections.abc import Sequence
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from gpu_fryer.codes import Code
 from gpu_fryer.conclusions import EXIT_CODES
 from gpu_fryer.fleet import files
 from gpu_fryer.fleet.rows import JobFacts, Row
+from gpu_fryer.fleet.superseding import standing
+from gpu_fryer.output.one_line import fault_line
 from gpu_fryer.processes import signal_name
 from gpu_fryer.reading.tails import tail_of
 from gpu_fryer.sweep.folder import Folder
@@ -38,9 +42,17 @@ def _row(folder: Folder, job: Job, recorded: Row | None) -> Row:
         row.find(Code.JOB_UNFINISHED, _story(folder, job, row.job, lacks_record=not recorded))
     if row.status == "inconclusive" or row.shows(Code.JOB_UNFINISHED):
         row.last_lines = tail_of(folder.log_of(job))
-    if row.status == "inconclusive" and job.earlier_fault:
+    if job.earlier_fault and row.status != "unhealthy" and not _clears_earlier(folder, job, row):
         row.find(Code.FAILED_EARLIER, job.earlier_fault)
     return row
+
+
+def _clears_earlier(folder: Folder, job: Job, row: Row) -> bool:
+    """Whether this attempt passed, and could have seen each fault of the earlier ones again."""
+    attempts = (folder.record_of(replace(job, attempt=each)) for each in range(1, job.attempt))
+    earlier = [files.read(path).rows[0] for path in attempts if path.exists()]
+    failed = [replace(each, node=job.node) for each in earlier if each.status == "unhealthy"]
+    return row.status == "healthy" and list(standing([row, *failed])) == [row]
 
 
 def _facts(folder: Folder, job: Job) -> JobFacts:
@@ -79,10 +91,4 @@ def _story(folder: Folder, job: Job, facts: JobFacts, lacks_record: bool = False
 
 def fault_of(row: Row) -> str | None:
     """The first thing that makes it unhealthy."""
-    if row.status != "unhealthy":
-        return None
-    finding = row.findings[0]
-    if finding.code is Code.FAILED_EARLIER:
-        return finding.message
-    whose = "" if finding.gpu_idx is None else f"GPU {finding.gpu_idx} "
-    return f"{whose}{finding.code.value}: {finding.message}"
+    return fault_line(row.findings[0]) if row.status == "unhealthy" else None

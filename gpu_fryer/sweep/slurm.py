@@ -24,6 +24,10 @@ _PASSING = re.compile(
 )
 
 
+class NoSlurm(BadCommand):
+    pass
+
+
 class SlurmError(Exception):
     @property
     def may_pass(self) -> bool:
@@ -55,6 +59,10 @@ class Node:
     def is_drained(self) -> bool:
         return self.state.startswith("drain")
 
+    @property
+    def is_out_of_service(self) -> bool:
+        return self.state.startswith(("drain", "down", "fail"))
+
     def __str__(self) -> str:
         return self.state if self.reason == "none" else f"{self.state} ({self.reason})"
 
@@ -82,7 +90,7 @@ def _call(*words: str, script: str = "") -> str:
             process_group=0,
         )
     except FileNotFoundError:
-        raise BadCommand(f"{words[0]} is not on the PATH: run this on a Slurm login node") from None
+        raise NoSlurm(f"{words[0]} is not on the PATH: run this on a Slurm login node") from None
     except subprocess.TimeoutExpired:
         raise SlurmError(f"{words[0]} timed out after {_ANSWER_S} s") from None
     if done.returncode:
@@ -96,9 +104,10 @@ def _records(output: str, width: int) -> Iterator[list[str]]:
     return ([field.strip() for field in fields] for fields in split if len(fields) == width)
 
 
-def nodes() -> dict[str, Node]:
+def nodes(names: str | None = None) -> dict[str, Node]:
     fields = _BETWEEN.join(["%a", "%P", "%N", "%G", "%T", "%E"])
-    output = _call("sinfo", "--noheader", "--all", "--Node", f"--format={fields}")
+    which = [f"--nodes={names}"] if names else []
+    output = _call("sinfo", "--noheader", "--all", "--Node", *which, f"--format={fields}")
     found: dict[str, Node] = {}
     for _, partition, name, gres, state, reason in sorted(
         _records(output, 6), key=lambda fields: (fields[0] != "up", not fields[1].endswith("*"))
@@ -155,3 +164,29 @@ def cancel_named(names: Iterable[str]) -> None:
 
 def drain(node: str, reason: str) -> None:
     _call("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
+
+
+def undrain(node: str) -> None:
+    """Unlike resume(), this leaves a node that is also down as it is."""
+    _call("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
+
+def resume(node: str) -> None:
+    _call("scontrol", "update", f"NodeName={node}", "State=RESUME")
+
+
+def reservations() -> dict[str, str]:
+    """Each one's nodes, as a host list."""
+    output = _call("scontrol", "--oneliner", "show", "reservation")
+    return dict(re.findall(r"^ReservationName=(\S+) .*? Nodes=(\S+)", output, re.MULTILINE))
+
+
+def reserve(name: str, names: str, user: str) -> None:
+    _call(
+        *("scontrol", "create", "reservation", f"ReservationName={name}", f"Nodes={names}"),
+        *(f"Users={user}", "StartTime=now", "Duration=infinite", "Flags=maint,ignore_jobs"),
+    )
+
+
+def delete_reservation(name: str) -> None:
+    _call("scontrol", "delete", f"ReservationName={name}")

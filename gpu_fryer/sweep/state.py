@@ -21,6 +21,8 @@ class Request(Struct, kw_only=True):
     """Whether the burn's own options say how many."""
     environment: dict[str, str] = {}
     """The burn's options that were set there, which a later launcher's must not change."""
+    paths: dict[str, str] = {}
+    """By option, what the burn writes to besides its record. An image needs these mounted."""
     partition: str | None = None
     reservation: str | None = None
     account: str | None = None

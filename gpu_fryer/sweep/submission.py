@@ -8,6 +8,7 @@ import sysconfig
 from pathlib import Path
 
 from gpu_fryer.errors import BadCommand
+from gpu_fryer.state.store import default_state_dir
 from gpu_fryer.sweep.folder import Folder
 from gpu_fryer.sweep.slurm import Node
 from gpu_fryer.sweep.state import Job, Request
@@ -26,12 +27,24 @@ def require_possible(path: Path, request: Request) -> None:
     # Neither Slurm's file patterns nor pyxis's mounts can escape these.
     if odd := re.search(r"[\\\n,:]" if request.image else r"[\\\n]", str(path.absolute())):
         raise BadCommand(f"--out cannot have {odd[0]!r} in its path")
+    for folder in request.paths.values() if request.image else ():
+        if odd := re.search(r"[\\\n,:]", folder):
+            raise BadCommand(f"{folder} cannot be mounted, as it has {odd[0]!r} in its path")
     if request.time and _seconds(request.time) <= request.duration_s:
         raise BadCommand(
             f"--time {request.time} would end the burn of {request.duration_s} s early"
         )
     if request.srun_options and not request.image:
         raise BadCommand("--srun-option needs --image")
+
+
+def image_for_pyxis(image: str) -> str:
+    """pyxis looks for a name with no slash in Docker Hub, even if there is such a file."""
+    if Path(image).is_file():
+        return str(Path(image).absolute())
+    if image.endswith((".sqsh", ".squashfs")) and "/" not in image:
+        raise BadCommand(f"--image {image} is not in the working directory: give its whole path")
+    return image
 
 
 def _seconds(limit: str) -> float:
@@ -88,13 +101,46 @@ def script(folder: Folder, job: Job, node: Node) -> str:
 
     command = request.command or "gpu-fryer"
     if request.image:
-        mount = f"--container-mounts={folder.records}:{folder.records}"
-        srun = ["srun", f"--container-image={request.image}", mount, *request.srun_options]
-        command = f"{shlex.join(srun)} {command}"
-    elif not request.command:
-        # This installation if the node has it, or else the one on the PATH.
-        own = shlex.quote(str(Path(sysconfig.get_path("scripts"), "gpu-fryer")))
-        lines.append(f'command={own}; [ -x "$command" ] || command=gpu-fryer')
+        return "\n".join([*lines, *_in_the_image(folder, command, arguments), ""])
+    if not request.command:
+        lines.append(find_command())
         command = '"$command"'
     # Without exec, a cancelled burn gets no time for its verdict.
     return "\n".join([*lines, f"exec {command} {arguments}", ""])
+
+
+def find_command() -> str:
+    """Sets $command to this installation if the node has it, or else to the one on the PATH."""
+    own = shlex.quote(str(Path(sysconfig.get_path("scripts"), "gpu-fryer")))
+    return f'command={own}; [ -x "$command" ] || command=gpu-fryer'
+
+
+def _in_the_image(folder: Folder, command: str, arguments: str) -> list[str]:
+    """pyxis heeds only its last list of mounts, so the user's are joined with ours."""
+    request = folder.state.request
+    options, theirs = [], [os.environ.get("PYXIS_CONTAINER_MOUNTS", "")]
+    words = iter(request.srun_options)
+    for word in words:
+        name, has_value, value = word.partition("=")
+        if name == "--container-mounts":
+            theirs.append(value if has_value else next(words, ""))
+        else:
+            options.append(word)
+    theirs = [mount for mounts in theirs for mount in mounts.split(",") if mount]
+    targets = [Path(mount.split(":")[":" in mount]) for mount in theirs]
+
+    # Without --state-dir, the burn's is the one that it would have outside the image.
+    usual = None if request.simulated else default_state_dir()
+    paths = ({"--state-dir": str(usual)} if usual else {}) | request.paths
+    wanted = [Path(p) if flag == "--state-dir" else Path(p).parent for flag, p in paths.items()]
+    ours = [each for each in wanted if not any(map(each.is_relative_to, targets))]
+    # A folder that cannot be made would stop pyxis. The burn goes on without it, and warns.
+    lines = ["mounts=" + shlex.quote(",".join([*theirs, f"{folder.records}:{folder.records}"]))]
+    for each in dict.fromkeys(ours):
+        mount = shlex.quote(f",{each}:{each}")
+        lines.append(f"mkdir -p {shlex.quote(str(each))} && mounts=$mounts{mount}")
+    # Last, so that they take the place of relative paths: the image has another working directory.
+    arguments += "".join(f" {shlex.quote(f'{flag}={path}')}" for flag, path in paths.items())
+    image = shlex.quote(f"--container-image={request.image}")
+    srun = ["srun", image, '--container-mounts="$mounts"', *map(shlex.quote, options)]
+    return [*lines, " ".join(["exec", *srun, command, arguments])]
