@@ -1,3 +1,3 @@
 """GPU burn-in and acceptance test. Nothing in this package imports torch."""
 
-__version__ = "2.1.0"
+__version__ = "3.0.0"

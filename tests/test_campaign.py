@@ -2,7 +2,7 @@
 
 import pytest
 
-from campaign import faults
+from campaign import faults, sequences
 from campaign.promises import breaches, verdict_of
 from campaign.trial import Plan, Trial
 from detection import TARGETS, Flipper
@@ -17,6 +17,10 @@ def broken(plan, folder, libraries):
 @pytest.mark.parametrize("seed", [3, 11, 16, 17, 18, 22, 27, 28, 36, 37])
 def test_the_promises_hold(seed, tmp_path, libraries):
     assert broken(faults.draw(faults.FAULTY, seed), tmp_path, libraries) == {}
+
+
+def test_the_outputs_agree_all_through_a_sequence_of_runs(tmp_path):
+    assert list(sequences.breaches(4, tmp_path, steps=4)) == []
 
 
 def test_the_campaign_notices_a_wrong_verdict(tmp_path, libraries):

@@ -4,12 +4,13 @@ import os
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
 
-from campaign import faults
+from campaign import faults, sequences, stretched
 from campaign.promises import PROMISES, breaches, verdict_of
 from campaign.trial import Plan, Trial
 from stubs import build_driver
@@ -42,12 +43,28 @@ def attempt(seed: int, plan: Plan, library: Path) -> Counter[str]:
     return tally
 
 
+def _tally(kind: str, seed: int, breaches: Iterable[tuple[str, str]]) -> Counter[str]:
+    broken = dict(breaches)
+    for promise, how in broken.items():
+        click.echo(f"{kind}, seed {seed}: {promise}: {how}", err=True)
+    return Counter(["runs", *broken])
+
+
+def _sequence(seed: int) -> Counter[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        return _tally("Sequence", seed, sequences.breaches(seed, Path(folder)))
+
+
 @click.command(help=__doc__)
 @click.option("--faulty", default=240, show_default=True, help="How many runs have a fault.")
 @click.option("--sound", default=102, show_default=True, help="How many have none.")
+@click.option("--sequences", "sequence_count", default=24, show_default=True, help="Of six steps.")
+@click.option("--stretched", "stretched_count", default=28, show_default=True, help="Long records.")
 @click.option("--first-seed", default=0, show_default=True)
 @click.option("--jobs", default=2 * len(os.sched_getaffinity(0)), help="Runs at once.")
-def main(faulty: int, sound: int, first_seed: int, jobs: int) -> None:
+def main(
+    faulty: int, sound: int, sequence_count: int, stretched_count: int, first_seed: int, jobs: int
+) -> None:
     plans = [
         (seed, faults.draw(kinds, seed))
         for kinds, count in ((faults.FAULTY, faulty), (faults.SOUND, sound))
@@ -59,6 +76,11 @@ def main(faulty: int, sound: int, first_seed: int, jobs: int) -> None:
         results = pool.map(lambda each: attempt(*each, library), plans)
         for (_, plan), tally in zip(plans, results, strict=True):
             tallies[plan.kind] += tally
+        seeds = range(first_seed, first_seed + sequence_count)
+        tallies["Sequences on one node"] = sum(pool.map(_sequence, seeds), Counter())
+    events = stretched.one_round() if stretched_count else []
+    for seed in range(first_seed, first_seed + stretched_count):
+        tallies["Stretched records"] += _tally("Stretched", seed, stretched.breaches(seed, events))
     tallies["All"] = total = sum(tallies.values(), Counter())
     columns = ("runs", *_STATUSES, *PROMISES)
     print(f"| Fault | {' | '.join(map(str.capitalize, columns))} |\n{'|---' * (len(columns) + 1)}|")
