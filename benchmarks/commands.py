@@ -16,17 +16,17 @@ import click
 import long_record
 import reading
 from observing import observe
-from reading import Row, cost
+from reading import NodeRow, cost
 
 PARTS = ("help", "burn", "status", "reading", "fleet", "sweep")
 
 
-def helps() -> Iterator[Row]:
+def helps() -> Iterator[NodeRow]:
     for name in ("", "status", "report", "history", "sweep", "cancel"):
         yield f"`{name} --help`".replace("` ", "`"), cost(*name.split(), "--help", times=9), "0.3 s"
 
 
-def burns(flags: list[str]) -> Iterator[Row]:
+def burns(flags: list[str]) -> Iterator[NodeRow]:
     for options in (["--use-bf16"], ["--use-fp8"], ["--use-fp32"], ["--memory", "2G"]):
         for seconds in (10, 60):
             seen = observe(seconds, *options, *flags)
@@ -35,7 +35,7 @@ def burns(flags: list[str]) -> Iterator[Row]:
             yield name, f"{seen.wall_s:.1f} s{speed}", f"{seconds + 4} s"
 
 
-def statuses(flags: list[str], folder: Path) -> Iterator[Row]:
+def statuses(flags: list[str], folder: Path) -> Iterator[NodeRow]:
     for each in [["--simulate", count] for count in ("1", "8", "64")] if flags else [[]]:
         yield (
             f"`status {' '.join(each)}`",
@@ -60,7 +60,7 @@ def _write_fleet(folder: Path, events: list[dict], numbers: range) -> None:
     os.sync()  # or writing them out would take CPU from the timed command
 
 
-def fleets(folder: Path) -> Iterator[Row]:
+def fleets(folder: Path) -> Iterator[NodeRow]:
     events = [event for _, event in observe(60, "--simulate", "8").events]
     (records := folder / "fleet").mkdir()
     _write_fleet(records, events, range(1))
@@ -87,7 +87,7 @@ def fleets(folder: Path) -> Iterator[Row]:
             )
 
 
-def sweeps(folder: Path) -> Iterator[Row]:
+def sweeps(folder: Path) -> Iterator[NodeRow]:
     from cluster import Cluster
 
     down = "NodeName=d[1-5000] NodeAddr=127.0.0.1 NodeHostname=down Port=[20001-25000] State=DOWN"

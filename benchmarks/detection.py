@@ -13,15 +13,15 @@ from statistics import median
 import click
 import torch
 
-from gpu_fryer.events import CheckResult, Precision, WrongBytes, WrongResult
-from gpu_fryer.messages import Errand
-from gpu_fryer.precisions import LEAST_CAPABILITY
-from gpu_fryer_kernels import layout
-from gpu_fryer_kernels.burn import Burn
-from gpu_fryer_kernels.calibration import Load
+from gpu_fryer.planning.precisions import LEAST_CAPABILITY
+from gpu_fryer.processes.protocol import RunCheck
+from gpu_fryer.records.events import CheckResult, Precision, WrongBytes, WrongResult
 from gpu_fryer_kernels.checks import memory
+from gpu_fryer_kernels.matmul import layout
+from gpu_fryer_kernels.matmul.calibration import Load
+from gpu_fryer_kernels.matmul.loop import MatmulLoop
 from gpu_fryer_kernels.reporter import Reporter
-from rigging import bench_on
+from rigging import context_on
 
 TARGETS = ("result", "first result", "stored result", "operand")
 # An operand that is flipped lives this long, which is half a turn.
@@ -30,29 +30,29 @@ _OPERAND_LIFE_S = 2.5
 
 class Flipper:
     def __init__(self, uuid: str | None) -> None:
-        self.bench, self.chance = bench_on(uuid, lambda message: None), Random(0)
-        self.device = self.bench.device
+        self.context, self.chance = context_on(uuid, lambda message: None), Random(0)
+        self.device = self.context.device
 
     def load(self, precision: Precision) -> Load:
-        arena_bytes = self.bench.arena.nbytes * self.device.scale**2
+        arena_bytes = self.context.arena.nbytes * self.device.scale**2
         shape = layout.choose(precision, self.device.facts.sm_count, arena_bytes)
         in_the_burn = precision not in ("fp64", "int8")
-        return self.bench.load(shape if in_the_burn else layout.brief(precision), "burn", 0)
+        return self.context.load(shape if in_the_burn else layout.brief(precision), "burn", 0)
 
     def _listen(self) -> None:
         self._caught_at = None
 
         def hear(message: object) -> None:
             if isinstance(message, WrongResult | WrongBytes):
-                self._caught_at = self._caught_at or self.device.mark()
+                self._caught_at = self._caught_at or self.device.record_event()
 
-        self.bench.reporter = Reporter(hear, 0)
+        self.context.reporter = Reporter(hear, 0)
 
     def _flip(self, tensor: torch.Tensor, bit: int) -> None:
         element = self.chance.randrange(tensor.numel())
         raw = tensor.view(-1).view(torch.uint8)
         raw[element * tensor.itemsize + bit // 8].bitwise_xor_(1 << bit % 8)
-        self._flipped_at = self.device.mark()
+        self._flipped_at = self.device.record_event()
 
     def _flip_next_in(self, load: Load, bit: int) -> None:
         def multiply(shift: int, out: torch.Tensor) -> None:
@@ -70,7 +70,9 @@ class Flipper:
         self._listen()
         if target == "first result":
             self._flip_next_in(load, bit)
-        burn = Burn(self.bench, load, self.chance.getrandbits(31), "burn", lambda work: None)
+        burn = MatmulLoop(
+            self.context, load, self.chance.getrandbits(31), "burn", lambda work: None
+        )
         for _ in range(0 if target == "first result" else self.chance.randint(1, 25)):
             burn.step()
         if target == "result":
@@ -80,7 +82,9 @@ class Flipper:
         elif target == "operand":
             self._flip(self.chance.choice([load.matrices._a_twice, load.matrices.b]), bit)
         burn.step()
-        while not self._caught_at and self._since_flip(self.device.mark()) < _OPERAND_LIFE_S:
+        while (
+            not self._caught_at and self._since_flip(self.device.record_event()) < _OPERAND_LIFE_S
+        ):
             burn.step()
         burn.finish()
         return self._caught_at and self._since_flip(self._caught_at)
@@ -88,11 +92,11 @@ class Flipper:
     def in_memory(self, bit: int) -> float | None:
         """At some moment of the first of two laps, which is the least that the check does."""
         self._listen()
-        errand = Errand("memory", self.chance.getrandbits(31), 0)
-        steps = memory.run(self.bench, errand, CheckResult(0, "memory"))
+        order = RunCheck("memory", self.chance.getrandbits(31), 0)
+        steps = memory.run(self.context, order, CheckResult(0, "memory"))
         for _ in range(self.chance.randint(1, 8)):
             next(steps)
-        self._flip(self.bench.arena.view(torch.int64), bit)
+        self._flip(self.context.arena.view(torch.int64), bit)
         list(steps)
         return self._caught_at and self._since_flip(self._caught_at)
 

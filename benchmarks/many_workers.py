@@ -8,35 +8,34 @@ import asyncio
 import click
 import psutil
 
-from gpu_fryer.events import CheckResult, Gpu
-from gpu_fryer.messages import Attach, Card, Driver, Errand, Open, Prepare, Turn
-from gpu_fryer.processes.children import Family
-from gpu_fryer.processes.forker import Forker
-from gpu_fryer.supervision.burn import worker_environment
+from gpu_fryer.processes.children import ForkServerClient, ProcessTable
+from gpu_fryer.processes.protocol import Attach, Card, Driver, Open, Prepare, RunCheck, StartBurn
+from gpu_fryer.records.events import CheckResult, Gpu
+from gpu_fryer.supervision.burn_run import worker_environment
 from gpu_fryer.units import GIB, MIB
 
 WAIT_S = 120
 
 
-async def work(workers: Forker, gpu: Gpu) -> None:
+async def work(workers: ForkServerClient, gpu: Gpu) -> None:
     worker = workers.fork()
-    await workers.greet(worker, WAIT_S)
-    for order in (Open(gpu, None, []), Prepare(6 * GIB, ["bf16"], 1), Turn(0, 1)):
+    await workers.wait_started(worker, WAIT_S)
+    for order in (Open(gpu, None, []), Prepare(6 * GIB, ["bf16"], 1), StartBurn(0, 1)):
         worker.send(order)
     for check in ("arithmetic", "memory", "host-link"):
-        worker.send(Errand(check, 1, 1))
+        worker.send(RunCheck(check, 1, 1))
         while not isinstance(await worker.receive(WAIT_S), CheckResult):
             pass
 
 
 async def main() -> None:
-    family = Family()
-    pollers = Forker(family, "gpu_fryer.sensors.poller")
-    await pollers.greet(poller := pollers.fork(), WAIT_S)
+    family = ProcessTable()
+    pollers = ForkServerClient(family, "gpu_fryer.sensors.poller")
+    await pollers.wait_started(poller := pollers.fork(), WAIT_S)
     poller.send(Attach(0, "libnvidia-ml.so.1", "/"))
     await poller.expect(Driver, WAIT_S)
     gpu = (await poller.expect(Card, WAIT_S)).gpu
-    workers = Forker(family, "gpu_fryer_kernels.entry", worker_environment())
+    workers = ForkServerClient(family, "gpu_fryer_kernels.entry", worker_environment())
     for count, more in ((1, 1), (8, 7)):
         await asyncio.gather(*(work(workers, gpu) for _ in range(more)))
         everyone = [psutil.Process(), *psutil.Process().children()]

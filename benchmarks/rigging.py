@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import torch
 
-from gpu_fryer.events import Gpu
-from gpu_fryer.messages import Message, Open, Prepare
-from gpu_fryer.simulation import SimulatedCard, model_of
-from gpu_fryer_kernels.bench import Bench
-from gpu_fryer_kernels.cuda import CudaDevice
+from gpu_fryer.processes.protocol import Message, Open, Prepare
+from gpu_fryer.records.events import Gpu
+from gpu_fryer.sensors.simulated import SimulatedCard, model_of
+from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.devices.cuda import CudaDevice
+from gpu_fryer_kernels.devices.simulated import SimulatedDevice, SimulatedEvent
 from gpu_fryer_kernels.reporter import Reporter
-from gpu_fryer_kernels.simulated import SimulatedDevice, SimulatedMark
 
 
 @dataclass(frozen=True)
-class _Reached(SimulatedMark):
+class _Reached(SimulatedEvent):
     def wait(self) -> None:
         pass
 
@@ -26,11 +26,11 @@ class _Unpaced(SimulatedDevice):
     def _queue(self, seconds: float) -> None:
         self._busy_until += seconds
 
-    def mark(self) -> SimulatedMark:
+    def record_event(self) -> SimulatedEvent:
         return _Reached(self._busy_until)
 
 
-def bench_on(uuid: str | None, send: Callable[[Message], None]) -> Bench:
+def context_on(uuid: str | None, send: Callable[[Message], None]) -> CheckContext:
     torch.set_num_threads(1)
     if uuid:
         device = CudaDevice(Open(Gpu(index=0, uuid=uuid.removeprefix("GPU-")), None, []))
@@ -38,4 +38,4 @@ def bench_on(uuid: str | None, send: Callable[[Message], None]) -> Bench:
         card = SimulatedCard(0).card
         device = _Unpaced(model_of(card.gpu, card.capability))
     budget_bytes = int(device.facts.free_bytes * 0.9)
-    return Bench(device, Prepare(budget_bytes, [], seed=0), Reporter(send, 0))
+    return CheckContext(device, Prepare(budget_bytes, [], seed=0), Reporter(send, 0))

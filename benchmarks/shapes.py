@@ -5,19 +5,19 @@ import time
 
 import click
 
-from gpu_fryer.events import Shape, Work
-from gpu_fryer_kernels import layout
-from gpu_fryer_kernels.burn import Burn
-from rigging import bench_on
+from gpu_fryer.records.events import Shape, Work
+from gpu_fryer_kernels.matmul import layout
+from gpu_fryer_kernels.matmul.loop import MatmulLoop
+from rigging import context_on
 
 
 @click.command(help=__doc__)
 @click.option("--gpu", metavar="UUID", help="Without it, this only shows that the script runs.")
 @click.option("--seconds", default=5.0, show_default=True, help="Of each of a shape's two turns.")
 def main(gpu: str | None, seconds: float) -> None:
-    bench = bench_on(gpu, lambda message: None)
-    arena_bytes = bench.arena.nbytes * bench.device.scale**2
-    usual = layout.choose("bf16", bench.device.facts.sm_count, arena_bytes).shape
+    context = context_on(gpu, lambda message: None)
+    arena_bytes = context.arena.nbytes * context.device.scale**2
+    usual = layout.choose("bf16", context.device.facts.sm_count, arena_bytes).shape
     shapes = [
         Shape(int(usual.m * m), int(usual.n * n), int(usual.k * k))
         for m, n, k in itertools.product((1, 2), (0.5, 1, 2), (0.5, 1, 2))
@@ -26,7 +26,7 @@ def main(gpu: str | None, seconds: float) -> None:
     totals = {each: Work("bf16") for each in layouts if each.slots >= layout.MIN_SLOTS}
     # There and back again, which cancels out the card's warming.
     for seed, each in enumerate([*totals, *reversed(totals)]):
-        burn = Burn(bench, bench.load(each, "burn", seed), seed, "burn", totals[each].add)
+        burn = MatmulLoop(context, context.load(each, "burn", seed), seed, "burn", totals[each].add)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             burn.step()

@@ -1,13 +1,13 @@
 """The two ways in which a run falls short: a wrong command, and an obstacle on the way."""
 
-from gpu_fryer.codes import Code
+from gpu_fryer.records.codes import Code
 
 
 class BadCommand(Exception):
     """The command cannot be carried out as given, and nothing ran."""
 
 
-class Obstacle(Exception):
+class FindingError(Exception):
     """Something that stops a GPU, or the whole run, from being tested. It becomes a finding."""
 
     def __init__(self, code: Code, message: str) -> None:
@@ -15,12 +15,12 @@ class Obstacle(Exception):
         self.code = code
 
 
-def as_obstacle(error: BaseException) -> Obstacle:
+def as_finding_error(error: BaseException) -> FindingError:
     """An error as a finding. An unforeseen one is named with the place where it was raised."""
-    if isinstance(error, Obstacle):
+    if isinstance(error, FindingError):
         return error
     place, frame = "", error.__traceback__
     while frame:
         place = f" ({frame.tb_frame.f_globals.get('__name__')}, line {frame.tb_lineno})"
         frame = frame.tb_next
-    return Obstacle(Code.INTERNAL_ERROR, f"{type(error).__name__}: {error}{place}")
+    return FindingError(Code.INTERNAL_ERROR, f"{type(error).__name__}: {error}{place}")

@@ -11,7 +11,7 @@ def is_stream(path: Path) -> bool:
     return by_descriptor or path.is_fifo() or path.is_char_device()
 
 
-def make_folder(path: Path, shared: bool) -> None:
+def make_directory(path: Path, shared: bool) -> None:
     for folder in (*reversed(path.absolute().parents), path):
         if not folder.exists():
             folder.mkdir(exist_ok=True)
@@ -25,7 +25,7 @@ def replace_file(path: Path, content: bytes, shared: bool = False, durable: bool
         with path.open("ab") as stream:
             stream.write(content)
         return
-    make_folder(path.parent, shared)
+    make_directory(path.parent, shared)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with draft.open("xb") as file:

@@ -2,15 +2,15 @@
 
 import torch
 
-from gpu_fryer.events import CheckResult, Digest, Gpu, Work, WrongBytes, WrongResult
-from gpu_fryer.messages import Errand, Prepare
-from gpu_fryer.simulation import model_of
+from gpu_fryer.processes.protocol import Prepare, RunCheck
+from gpu_fryer.records.events import CheckResult, Digest, Gpu, Work, WrongBytes, WrongResult
+from gpu_fryer.sensors.simulated import model_of
 from gpu_fryer.units import GIB
-from gpu_fryer_kernels.bench import Bench
-from gpu_fryer_kernels.burn import Burn
 from gpu_fryer_kernels.checks import CHECKS
+from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.devices.simulated import SimulatedDevice
+from gpu_fryer_kernels.matmul.loop import MatmulLoop
 from gpu_fryer_kernels.reporter import Reporter
-from gpu_fryer_kernels.simulated import SimulatedDevice
 
 torch.set_num_threads(1)
 
@@ -35,8 +35,8 @@ class Rig:
     def __init__(self, device, precision="bf16", budget_bytes=8 * GIB, seed=1):
         self.seed, self.total, self.sent = seed, Work(precision), []
         reporter = Reporter(self.sent.append, 0)
-        self.bench = Bench(device, Prepare(budget_bytes, [precision], seed), reporter)
-        (self.load,) = self.bench.burn_loads
+        self.context = CheckContext(device, Prepare(budget_bytes, [precision], seed), reporter)
+        (self.load,) = self.context.burn_loads
         self.at_start = next(iter(self.mismatches), None)
         self.sent.clear()
 
@@ -49,7 +49,7 @@ class Rig:
         return [each for each in self.sent if isinstance(each, Digest)]
 
     def start(self):
-        return Burn(self.bench, self.load, self.seed, "burn", self.total.add)
+        return MatmulLoop(self.context, self.load, self.seed, "burn", self.total.add)
 
     def run(self, steps=3):
         burn = self.start()
@@ -58,9 +58,11 @@ class Rig:
         burn.finish()
         return self
 
-    def errand(self, check, after_step=lambda number: None):
+    def order(self, check, after_step=lambda number: None):
         """The least that the check will do."""
         result = CheckResult(0, check)
-        for number, _ in enumerate(CHECKS[check](self.bench, Errand(check, self.seed, 0), result)):
+        for number, _ in enumerate(
+            CHECKS[check](self.context, RunCheck(check, self.seed, 0), result)
+        ):
             after_step(number)
         return result

@@ -1,7 +1,7 @@
 """Records of made-up nodes."""
 
-from gpu_fryer.events import WrongResult
-from gpu_fryer.output.formats import json_line
+from gpu_fryer.output.stdout import json_line
+from gpu_fryer.records.events import WrongResult
 from streams import sample, stream
 
 MODEL = "NVIDIA H100 80GB HBM3"

@@ -1,6 +1,7 @@
 """Event streams made by hand, for the verdict to judge."""
 
-from gpu_fryer.events import (
+from gpu_fryer.evidence.run import Evidence
+from gpu_fryer.records.events import (
     DetectedGpus,
     Ended,
     Gpu,
@@ -14,7 +15,6 @@ from gpu_fryer.events import (
     Worker,
 )
 from gpu_fryer.units import GIB
-from gpu_fryer.verdict.evidence import Evidence
 from gpu_fryer.verdict.judge import conclude
 
 SHAPE = Shape(4224, 8192, 65536)

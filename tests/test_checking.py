@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faulty import Faulty, Rig
-from gpu_fryer.codes import Code
-from gpu_fryer.cuda_errors import classify
+from gpu_fryer.nvidia.cuda_errors import classify
+from gpu_fryer.records.codes import Code
 from gpu_fryer.units import GIB
-from gpu_fryer_kernels.calibration import allocate
-from gpu_fryer_kernels.cuda import CudaDevice
-from gpu_fryer_kernels.device import DTYPES, result_dtype
+from gpu_fryer_kernels.devices.base import DTYPES, result_dtype
+from gpu_fryer_kernels.devices.cuda import CudaDevice
+from gpu_fryer_kernels.matmul.calibration import allocate
 
 BURNT = ["bf16", "fp16", "fp8", "tf32", "fp32"]
 precisions = st.sampled_from(BURNT)

@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faulty import Faulty, Rig
-from gpu_fryer.schedule import DEFAULT_CHECKS, share_out
+from gpu_fryer.planning.schedule import DEFAULT_CHECKS, make_schedule
 from gpu_fryer.units import GIB
-from gpu_fryer_kernels.device import DTYPES
+from gpu_fryer_kernels.devices.base import DTYPES
 
 
 @given(st.integers(10, 30 * 86400), st.sets(st.sampled_from([*DEFAULT_CHECKS, "pulse", "fabric"])))
 def test_the_burn_keeps_two_thirds_and_every_check_has_time(duration_s, others):
-    schedule = share_out(duration_s, {"burn", *others})
+    schedule = make_schedule(duration_s, {"burn", *others})
     assert schedule.rounds * schedule.burn_s >= 2 / 3 * duration_s
     assert schedule.burn_s + sum(schedule.errand_s.values()) <= schedule.round_s <= 120
     assert set(schedule.errand_s) == others - {"burn", "driver"}
@@ -26,9 +26,9 @@ def test_the_burn_keeps_two_thirds_and_every_check_has_time(duration_s, others):
 
 def test_memory_holds_every_bit_both_ways_and_no_word_twice():
     rig, snapshots = Rig(Faulty()), []
-    words = rig.bench.arena.view(torch.int64)
-    result = rig.errand("memory", lambda _: snapshots.append(words.clone()))
-    assert (result.wrong, result.covered_bytes) == (0, rig.bench.arena.nbytes * 128**2)
+    words = rig.context.arena.view(torch.int64)
+    result = rig.order("memory", lambda _: snapshots.append(words.clone()))
+    assert (result.wrong, result.covered_bytes) == (0, rig.context.arena.nbytes * 128**2)
     assert len(snapshots[0].unique()) == len(words)
     assert torch.stack([snapshot == ~snapshots[0] for snapshot in snapshots]).any(0).all()
 
@@ -37,7 +37,7 @@ def test_memory_holds_every_bit_both_ways_and_no_word_twice():
 @given(st.floats(0, 0.9999), st.integers(0, 63), st.booleans(), st.integers(1, 20))
 def test_a_bit_of_memory_that_is_stuck_either_way_is_located(where, bit, value, budget_gib):
     rig = Rig(Faulty(), budget_bytes=budget_gib * GIB)
-    arena, moved = rig.bench.arena, rig.bench.device.moved
+    arena, moved = rig.context.arena, rig.context.device.moved
     offset = int(where * len(arena)) // 8 * 8
     byte, mask = offset + bit // 8, 1 << bit % 8
 
@@ -45,8 +45,8 @@ def test_a_bit_of_memory_that_is_stuck_either_way_is_located(where, bit, value, 
         moved(*traffic)
         arena[byte] = int(arena[byte]) & ~mask | mask * value
 
-    rig.bench.device.moved = stick
-    assert rig.errand("memory").wrong == 1
+    rig.context.device.moved = stick
+    assert rig.order("memory").wrong == 1
     (found,) = rig.mismatches
     assert found.offset == offset
     assert int(found.expected_bits, 16) ^ int(found.actual_bits, 16) == 1 << bit
@@ -54,14 +54,14 @@ def test_a_bit_of_memory_that_is_stuck_either_way_is_located(where, bit, value, 
 
 def test_two_addresses_that_reach_one_place_are_caught():
     rig = Rig(Faulty())
-    words, moved = rig.bench.arena.view(torch.int64), rig.bench.device.moved
-    rig.bench.device.moved = lambda *traffic: (moved(*traffic), words[:16].copy_(words[32:48]))
-    assert rig.errand("memory").wrong
+    words, moved = rig.context.arena.view(torch.int64), rig.context.device.moved
+    rig.context.device.moved = lambda *traffic: (moved(*traffic), words[:16].copy_(words[32:48]))
+    assert rig.order("memory").wrong
 
 
 def test_arithmetic_covers_every_mode_on_two_kinds_of_data():
     rig = Rig(Faulty())
-    result = rig.errand("arithmetic")
+    result = rig.order("arithmetic")
     assert (set(result.modes), result.unsupported, result.wrong) == (set(DTYPES), [], 0)
     assert len({(each.precision, each.sparse, each.digest) for each in rig.digests}) == 14
 
@@ -77,7 +77,7 @@ def test_modes_that_a_gpu_or_its_torch_lacks_are_listed_and_fail_nothing():
     def refuse(out):
         raise RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED when calling cublasLtMatmul")
 
-    result = Rig(Faulty(refuse, "int8", capability=(7, 5)), "fp16").errand("arithmetic")
+    result = Rig(Faulty(refuse, "int8", capability=(7, 5)), "fp16").order("arithmetic")
     assert (result.modes, result.wrong) == (["fp64", "fp32", "fp16"], 0)
     assert result.unsupported == ["tf32", "bf16", "fp8", "int8"]
 
@@ -90,15 +90,15 @@ def test_a_unit_that_gives_the_same_wrong_answer_every_time_is_caught(mode, plac
 
     rig = Rig(Faulty(lowest_bit_flipped, only_in=mode))
     assert not rig.run().mismatches, "the burn alone should not see it"
-    assert rig.errand("arithmetic").wrong
+    assert rig.order("arithmetic").wrong
     assert {(found.check, found.precision) for found in rig.mismatches} == {("arithmetic", mode)}
 
 
 def test_a_wrong_copy_is_put_down_to_its_direction():
     rig, copies = Rig(Faulty()), iter(range(99))
-    pinned, moved = rig.bench.pinned, rig.bench.device.moved
-    rig.bench.device.moved = lambda *traffic: (moved(*traffic), next(copies) or pinned[7].add_(1))
-    assert rig.errand("host-link").wrong == 1
+    pinned, moved = rig.context.pinned, rig.context.device.moved
+    rig.context.device.moved = lambda *traffic: (moved(*traffic), next(copies) or pinned[7].add_(1))
+    assert rig.order("host-link").wrong == 1
     assert [(found.where, found.offset) for found in rig.mismatches] == [("a copy to the host", 56)]
 
 
@@ -125,8 +125,8 @@ def test_a_fault_in_each_check_is_caught_by_that_check_on_that_gpu_alone(burn):
         "ecc": "UncorrectableEcc",
         "xid": "FatalXid",
     }
-    drills = [f"--inject={index}:{fault}@1" for index, fault in enumerate(caught)]
-    done = burn(10, "--simulate", 8, "--checks", "all", *drills).finish()
+    injector = [f"--inject={index}:{fault}@1" for index, fault in enumerate(caught)]
+    done = burn(10, "--simulate", 8, "--checks", "all", *injector).finish()
     assert [(f["gpu_idx"], f["code"], f["check"]) for f in done.verdict["findings"]] == [
         (index, code, None if fault in ("ecc", "xid") else fault)
         for index, (fault, code) in enumerate(caught.items())
@@ -163,8 +163,8 @@ def test_a_long_run_repeats_the_round_after_a_preview_in_its_first_minute(burn):
 
 
 def test_a_worker_that_is_killed_in_a_check_does_the_rest_of_it_and_keeps_its_drill(burn):
-    drills = ["--inject", "0:kill@17", "--inject", "0:host-link"]
-    done = burn(25, "--simulate", 1, "--checks", "memory,host-link", *drills).finish()
+    injector = ["--inject", "0:kill@17", "--inject", "0:host-link"]
+    done = burn(25, "--simulate", 1, "--checks", "memory,host-link", *injector).finish()
     assert done.codes() == {"WorkerKilled", "HostLinkMismatch"}
     assert done.finding("WorkerKilled")["check"] == "memory"
     assert done.results[0]["checks"]["memory"]["seconds"] < 6

@@ -18,14 +18,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleets import events, record
-from gpu_fryer.codes import Code
-from gpu_fryer.fleet import files, hostlist
-from gpu_fryer.fleet.rows import Row, row_of
-from gpu_fryer.fleet.superseding import standing
+from gpu_fryer import hostlist
+from gpu_fryer.fleet import files
+from gpu_fryer.fleet.rows import NodeRow, row_of
+from gpu_fryer.fleet.superseding import not_superseded
 from gpu_fryer.fleet.view import view
-from gpu_fryer.sweep import slurm, submission
-from gpu_fryer.sweep.folder import Folder
-from gpu_fryer.sweep.state import Job, Request, State
+from gpu_fryer.records.codes import Code
+from gpu_fryer.slurm import commands as slurm
+from gpu_fryer.sweep import submission
+from gpu_fryer.sweep.directory import SweepDirectory
+from gpu_fryer.sweep.sweep_state import Job, Request, State
 from running import command, needs, run, script, wait_until
 from streams import fold
 from test_reports import Page
@@ -185,11 +187,12 @@ BOTH = ["unhealthy", "healthy"]
 
 def left_of(*runs):
     """Of runs whose files were written in this order."""
-    rows = [each if isinstance(each, Row) else row("n", **each) for each in runs]
+    rows = [each if isinstance(each, NodeRow) else row("n", **each) for each in runs]
     for place, each in enumerate(rows):
         each.precedence.written = (place, 0)
     (left,) = {
-        tuple(r.status for r in view([*standing(o)]).rows) for o in itertools.permutations(rows)
+        tuple(r.status for r in view([*not_superseded(o)]).rows)
+        for o in itertools.permutations(rows)
     }
     return list(left)
 
@@ -438,7 +441,7 @@ def test_a_sweep_can_be_interrupted_while_slurm_keeps_it_waiting(tmp_path):
 @pytest.mark.parametrize(("visible", "expects"), [("0,1", True), ("0,MIG-a,MIG-b", False)])
 def test_gres_that_are_mig_slices_are_not_expected_as_cards(tmp_path, visible, expects):
     request = Request(burn=[], duration_s=10, command="echo")
-    folder = Folder(tmp_path, State(name="s", user=0, request=request, jobs=[]))
+    folder = SweepDirectory(tmp_path, State(name="s", user=0, request=request, jobs=[]))
     text = submission.script(folder, Job(node="n"), slurm.Node("n", [], "gpu:2", "idle", "none"))
     words = subprocess.check_output(["/bin/sh", "-c", text], env={"CUDA_VISIBLE_DEVICES": visible})
     assert (b"--expect-gpus=2" in words.split()) == expects
@@ -446,6 +449,6 @@ def test_gres_that_are_mig_slices_are_not_expected_as_cards(tmp_path, visible, e
 
 def test_a_look_with_no_load_does_not_stand_for_a_burn_that_was_skipped():
     skipped, look = row("n").find(Code.NODE_BUSY, "it was skipped"), row("n", day=2)
-    assert list(standing([skipped, look])) == [look]
+    assert list(not_superseded([skipped, look])) == [look]
     look.duration_s, look.tested = 0, ["driver"]
-    assert list(standing([skipped, look])) == [look, skipped]
+    assert list(not_superseded([skipped, look])) == [look, skipped]

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from cluster import HOOKS
-from gpu_fryer.events import Gpu
-from gpu_fryer.hooks import gres, policy
-from gpu_fryer.hooks.policy import Unfit
-from gpu_fryer.sweep.slurm import Node
+from gpu_fryer.records.events import Gpu
+from gpu_fryer.slurm import drain_policy, gres
+from gpu_fryer.slurm.commands import Node
+from gpu_fryer.slurm.drain_policy import Unfit
 from running import needs, run, script, wait_until
 from stubs import put
 
@@ -170,7 +170,7 @@ def test_a_drain_that_cannot_be_made_fails_the_script(tmp_path, context):
     ],
 )
 def test_what_the_hook_does_about_a_drain(gres, state, reason, why, action):
-    assert policy.action(Node("n", [], gres, state, reason), why) == action
+    assert drain_policy.action(Node("n", [], gres, state, reason), why) == action
 
 
 @pytest.mark.parametrize(

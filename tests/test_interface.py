@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from gpu_fryer import __version__
-from gpu_fryer.budget import Share
 from gpu_fryer.cli import arguments
-from gpu_fryer.settings import Injection
+from gpu_fryer.planning.budget import Share
+from gpu_fryer.planning.settings import Injection
 from gpu_fryer.units import GIB
 from running import command, run
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_fryer.events import Bandwidth, CheckResult, DriverState, PcieLink, Progress
+from gpu_fryer.records.events import Bandwidth, CheckResult, DriverState, PcieLink, Progress
 from streams import findings, judge, sample, stream
 
 LISTED, UNLISTED = "NVIDIA H100 80GB HBM3", "H100"

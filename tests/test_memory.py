@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_fryer import budget
-from gpu_fryer.budget import HostBudget, Share, plan
-from gpu_fryer.errors import Obstacle
-from gpu_fryer.host import Host
-from gpu_fryer.messages import DeviceFacts
+from gpu_fryer.errors import FindingError
+from gpu_fryer.host.memory import Host
+from gpu_fryer.planning import budget
+from gpu_fryer.planning.budget import HostBudget, Share, plan
+from gpu_fryer.processes.protocol import DeviceFacts
 from gpu_fryer.units import GIB, MIB
-from gpu_fryer_kernels import layout as layouts
+from gpu_fryer_kernels.matmul import layout as layouts
 
 sizes = st.integers(0, 300 * 1024).map(lambda mib: mib * MIB)
 
@@ -28,7 +28,7 @@ def device(free_bytes, unified=False):
 def test_no_budget_exceeds_its_limits(request, facts, host, oom_kills):
     try:
         planned = plan(request, facts, host, oom_kills)
-    except Obstacle as refusal:
+    except FindingError as refusal:
         assert "is needed" in str(refusal)
         assert "available" in str(refusal)
         return
@@ -66,7 +66,7 @@ def test_an_h100_gets_the_shapes_that_were_fastest_on_it():
 def test_unified_memory_follows_the_host_and_not_cudas_free_figure():
     host = HostBudget(110 * GIB, "MemAvailable", 1)
     assert plan(Share(0.9), device(42 * GIB, unified=True), host) == 55 * GIB
-    with pytest.raises(Obstacle, match=r"12\.0 GiB of unified memory \(a cgroup\) is needed"):
+    with pytest.raises(FindingError, match=r"12\.0 GiB of unified memory \(a cgroup\) is needed"):
         plan(12 * GIB, device(103 * GIB, unified=True), HostBudget(8 * GIB, "a cgroup", 1))
 
 

@@ -3,9 +3,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpu_fryer.slurm.commands import Listing, Node, SlurmError
 from gpu_fryer.sweep import queue
-from gpu_fryer.sweep.slurm import Listing, Node, SlurmError
-from gpu_fryer.sweep.state import Job, Request, State
+from gpu_fryer.sweep.sweep_state import Job, Request, State
 
 POLL_S, BURN_S = 15, 600
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.output.formats import json_line
-from gpu_fryer.reading.pieces import Pieces
-from gpu_fryer.reading.reader import MAX_LINE_BYTES, Reader
+from gpu_fryer.logs.reader import MAX_LINE_BYTES, Reader
+from gpu_fryer.logs.split_lines import SplitLineJoiner
+from gpu_fryer.output.stdout import json_line
 from gpu_fryer.verdict.judge import conclude
 from running import command, run
 from streams import stream
@@ -22,8 +22,8 @@ HEALTHY = b"".join(map(json_line, stream(10, ["H100", "H100"])))
 
 
 def judged(data):
-    (story,) = Reader("it").stories(io.BufferedReader(io.BytesIO(data)))
-    return conclude(story.evidence).verdict
+    (parsed,) = Reader("it").runs(io.BufferedReader(io.BytesIO(data)))
+    return conclude(parsed.evidence).verdict
 
 
 def test_the_record_is_the_stream_and_report_repeats_its_verdict(burn, tmp_path):
@@ -140,8 +140,8 @@ def test_a_record_with_seconds_missing_is_no_pass():
 def test_a_line_that_srun_cut_at_any_byte_is_joined_again():
     line = '{"type":"x","a":[-1.5e-07,2.0E+3,true,null],"b":"é \\u00e9 \\"} "}'.encode()
     for cut in range(1, len(line)):
-        pieces = Pieces(MAX_LINE_BYTES)
+        pieces = SplitLineJoiner(MAX_LINE_BYTES)
         assert pieces.join(b"0: " + line[:cut] + b"\n") is None, line[:cut]
         assert pieces.join(b"1: {}\n") == b"1: {}\n"
         assert pieces.join(b"0: " + line[cut:] + b"\n") == b"0: " + line + b"\n"
-    assert Pieces(MAX_LINE_BYTES).join(b"0: {not JSON, 1.\n")
+    assert SplitLineJoiner(MAX_LINE_BYTES).join(b"0: {not JSON, 1.\n")

@@ -15,10 +15,10 @@ import jsonschema
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpu_fryer import record
-from gpu_fryer.events import Progress
-from gpu_fryer.output.formats import json_line
 from gpu_fryer.output.html.series import Series
+from gpu_fryer.output.stdout import json_line
+from gpu_fryer.records import schema
+from gpu_fryer.records.events import Progress
 from running import command, needs, run, wait_until
 from streams import opening, sample
 
@@ -192,7 +192,7 @@ def test_the_published_schema_is_that_of_the_event_types_and_fits_a_record():
 
     published, made = (
         json.loads((ROOT / "docs/record.schema.json").read_text()),
-        json.loads(record.schema()),
+        json.loads(schema.schema()),
     )
     assert fields(published) == fields(made), "run scripts/schema"
     assert published["$defs"]["Code"]["enum"] == made["$defs"]["Code"]["enum"], "run scripts/schema"

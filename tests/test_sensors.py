@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from gpu_fryer.events import Gpu
-from gpu_fryer.messages import Reading, Usage
-from gpu_fryer.sensors.throttling import ThrottleMeter
-from gpu_fryer.supervision.occupancy import company
+from gpu_fryer.nvidia.throttling import ThrottleMeter
+from gpu_fryer.processes.protocol import Reading, Usage
+from gpu_fryer.records.events import Gpu
+from gpu_fryer.supervision.occupancy import other_users
 from gpu_fryer.units import GIB
 from running import run
 
@@ -240,7 +240,7 @@ def test_gpus_that_cuda_cannot_start_on_are_inconclusive_and_it_is_said_once(bur
 )
 def test_our_own_worker_is_not_company(processes, used_gib, alone):
     reading = Reading(usage={"u": Usage(processes, used_gib and int(used_gib * GIB))})
-    assert (company(reading, Gpu(index=0, uuid="u"), 71 * GIB) is None) == alone
+    assert (other_users(reading, Gpu(index=0, uuid="u"), 71 * GIB) is None) == alone
 
 
 def test_an_event_that_mask_and_counter_see_at_different_moments_counts_once():

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gpu_fryer.codes import Code
-from gpu_fryer.events import (
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import (
     CheckResult,
     FaultSeen,
     Incident,
@@ -22,11 +22,11 @@ from gpu_fryer.events import (
     WrongResult,
     Xid,
 )
-from gpu_fryer.state.ledger import Ledger
+from gpu_fryer.state.last_burns import LastBurns
 from gpu_fryer.state.store import Store
 from gpu_fryer.units import GIB
 from gpu_fryer.verdict.judge import conclude
-from gpu_fryer.verdict.standing import outcome_of
+from gpu_fryer.verdict.standing_faults import outcome_of
 from running import run, status
 from streams import SHAPE, fold, sample, stream
 
@@ -43,7 +43,7 @@ class Node:
     """Hand-made runs, through the real rules and a real state folder."""
 
     def __init__(self, folder):
-        self.ledger, self.folder, self.runs = Ledger(Store(folder, False), "node"), folder, 0
+        self.last_burns, self.folder, self.runs = LastBurns(Store(folder, False), "node"), folder, 0
 
     def burn(
         self,
@@ -73,15 +73,15 @@ class Node:
         told[1 : 1 + gpus] = [Worker(gpu, 1, "ready", setup) for gpu in range(gpus)]
         if fault:
             told[gpus + at_s : gpus + at_s] = [FAULTS[fault], FaultSeen(0, Code(CODES[fault]))]
-        told[1:1] = self.ledger.last_burns(header.detected_gpus)
+        told[1:1] = self.last_burns.last_burns(header.detected_gpus)
         evidence = fold(told[:-1] if killed else told)
         self.verdict = conclude(evidence).verdict
         for seen in evidence.gpus.values():
-            self.ledger.enter(seen.gpu, outcome_of(seen, self.verdict.findings, evidence), None)
+            self.last_burns.enter(seen.gpu, outcome_of(seen, self.verdict.findings, evidence), None)
         return self.verdict.status
 
     def clear(self):
-        self.ledger.clear("u0", False, False, lambda codes: None)
+        self.last_burns.clear("u0", False, False, lambda codes: None)
 
     @property
     def action(self):

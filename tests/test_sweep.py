@@ -11,7 +11,7 @@ import pytest
 
 from cluster import HOOKS, Ended
 from fleets import record
-from gpu_fryer.fleet import hostlist
+from gpu_fryer import hostlist
 from running import needs, run, script, wait_until
 
 pytestmark = needs("slurmctld", root=True)

@@ -10,11 +10,11 @@ import pytest
 from msgspec.structs import replace
 
 from fleets import events, record
-from gpu_fryer.events import Shape, Workload
-from gpu_fryer.state import records
-from gpu_fryer.state.history import MAX_POINTS, History
+from gpu_fryer.evidence.run import Measured
+from gpu_fryer.records.events import Shape, Workload
+from gpu_fryer.state import record_files
+from gpu_fryer.state.history import MAX_POINTS, History, HistoryEntry, baselines
 from gpu_fryer.state.store import Store
-from gpu_fryer.verdict.history import Measured, Point, baselines
 from running import run
 
 ROOT = Path(__file__).parents[1]
@@ -77,7 +77,7 @@ def test_a_gpu_that_drifts_below_its_own_past_gets_a_warning_and_history_shows_i
 def point(seed, status="healthy", flops=682e12, limit_w=700):
     speeds = [Measured(Workload("bf16", Shape(1, 1, 1), 60, limit_w), flops)]
     facts = {"host": "n", "name": "H100", "codes": [], "temp_max": 60, "power_w": 698}
-    return Point(
+    return HistoryEntry(
         started_at="2027-01-02T00:00:00Z", seed=seed, status=status, speeds=speeds, **facts
     )
 
@@ -112,7 +112,7 @@ def old_record(folder, number, content=b'{"type":"detected_gpus"}\n', host="node
 
 def test_a_run_prunes_the_oldest_records_and_nothing_else(burn, tmp_path):
     (folder := tmp_path / "state/gpu-fryer/drills").mkdir(parents=True)
-    ours = [old_record(folder, number) for number in range(10, 15 + records.MAX_RECORDS)]
+    ours = [old_record(folder, number) for number in range(10, 15 + record_files.MAX_RECORDS)]
     spared = [
         old_record(folder, 1, b"notes"),
         old_record(folder, 2).rename(folder / "0-keep.jsonl"),
@@ -128,9 +128,9 @@ def test_a_run_prunes_the_oldest_records_and_nothing_else(burn, tmp_path):
 def test_records_are_bounded_by_size_too_but_the_newest_stays(tmp_path):
     paths = [old_record(tmp_path, number) for number in range(3)]
     for path in paths:
-        os.truncate(path, records.MAX_BYTES + 1)
+        os.truncate(path, record_files.MAX_BYTES + 1)
         os.utime(path, (0, 0))
-    records.prune(tmp_path, events("node")[0].run, [])
+    record_files.prune(tmp_path, events("node")[0].run, [])
     assert [path.exists() for path in paths] == [False, False, True]
 
 
@@ -143,6 +143,6 @@ def test_failed_records_are_kept_longest_and_a_namesakes_are_left(tmp_path, monk
     namesake = record("node").replace(b'"cards":null', b'"cards":["other"]')
     contents = [namesake, whole(wrong=True), whole(sensors_answered=False), *[whole()] * 3]
     paths = [old_record(tmp_path, *each) for each in enumerate(contents)]
-    monkeypatch.setattr(records, "MAX_RECORDS", room)
-    records.prune(tmp_path, events("node")[0].run, ["u0"])
+    monkeypatch.setattr(record_files, "MAX_RECORDS", room)
+    record_files.prune(tmp_path, events("node")[0].run, ["u0"])
     assert [n for n, path in enumerate(paths) if not path.exists()] == sorted([3, 4, 2][: 5 - room])

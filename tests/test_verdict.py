@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gpu_fryer.codes import Code
-from gpu_fryer.events import (
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import (
     Bandwidth,
     CheckResult,
     Digest,

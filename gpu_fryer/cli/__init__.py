@@ -9,9 +9,9 @@ import click
 
 from gpu_fryer.cli.options import complain
 from gpu_fryer.cli.outputs import replace_old_metrics
-from gpu_fryer.conclusions import EXIT_CODES
-from gpu_fryer.errors import BadCommand, as_obstacle
+from gpu_fryer.errors import BadCommand, as_finding_error
 from gpu_fryer.output.one_line import NAGIOS_UNKNOWN
+from gpu_fryer.records.conclusions import EXIT_CODES
 
 _NAMED = ("accept", "cancel", "clear", "history", "report", "slurm-hook", "status", "sweep")
 _EXIT_BAD_COMMAND = 2
@@ -43,7 +43,7 @@ def run(argv: list[str]) -> int:
     except click.Abort:
         code, message = EXIT_CODES["inconclusive"], "interrupted"
     except Exception as error:
-        code, message = EXIT_CODES["inconclusive"], f"internal error: {as_obstacle(error)}"
+        code, message = EXIT_CODES["inconclusive"], f"internal error: {as_finding_error(error)}"
     complain(message)
     if name == "burn" and code == _EXIT_BAD_COMMAND:
         with suppress(Exception):  # the message above is the one that matters

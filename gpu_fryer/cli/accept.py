@@ -7,20 +7,20 @@ from typing import Any
 import click
 import msgspec
 
+from gpu_fryer import hostlist
 from gpu_fryer.cli import sweep
 from gpu_fryer.cli.fleet import show
 from gpu_fryer.cli.options import HELP, PATH
 from gpu_fryer.cli.outputs import uses_screen
-from gpu_fryer.conclusions import EXIT_CODES
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.fleet import hostlist
 from gpu_fryer.fleet.view import summarize
-from gpu_fryer.hooks.accept import Acceptance
 from gpu_fryer.output import text
-from gpu_fryer.output.fleet.progress import Progress
-from gpu_fryer.sweep import slurm
-from gpu_fryer.sweep.folder import Folder
+from gpu_fryer.records.conclusions import EXIT_CODES
+from gpu_fryer.slurm import commands as slurm
+from gpu_fryer.sweep.accept import Acceptance
+from gpu_fryer.sweep.directory import SweepDirectory
 from gpu_fryer.sweep.launcher import Launcher
+from gpu_fryer.sweep.progress import SweepProgress
 
 _OURS = ("out", "nodes", "nodes_file", "reservation")
 
@@ -40,9 +40,9 @@ def command(names: list[str], out: Path, burn_arguments: tuple[str, ...], **opti
     It needs an operator's rights in Slurm, and has the sweep's options and exit codes.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    progress = Progress(options["json"], redraws=uses_screen(options, fd=2))
+    progress = SweepProgress(options["json"], redraws=uses_screen(options, fd=2))
     try:
-        names = hostlist.as_spelt_in(slurm.nodes(), names)
+        names = hostlist.match_names(slurm.nodes(), names)
         acceptance = Acceptance(names, out, progress.note)
         acceptance.reserve()
     except (slurm.SlurmError, OSError) as error:
@@ -56,12 +56,16 @@ def command(names: list[str], out: Path, burn_arguments: tuple[str, ...], **opti
 
 
 def _accept(
-    acceptance: Acceptance, out: Path, words: list[str], options: dict[str, Any], progress: Progress
+    acceptance: Acceptance,
+    out: Path,
+    words: list[str],
+    options: dict[str, Any],
+    progress: SweepProgress,
 ) -> int:
     try:
         folder = sweep.open_folder(out, words, options, progress)
     except (BadCommand, click.ClickException, KeyboardInterrupt):
-        if not Folder.holds_a_sweep(out):
+        if not SweepDirectory.holds_a_sweep(out):
             acceptance.drain_again({}, set())
             acceptance.release()
         raise

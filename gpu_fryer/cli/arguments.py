@@ -3,11 +3,11 @@
 import re
 from typing import cast, get_args
 
-from gpu_fryer.budget import MemoryRequest, Share
-from gpu_fryer.events import Check
-from gpu_fryer.messages import WorkerFault
-from gpu_fryer.schedule import DEFAULT_CHECKS, MAX_DURATION_S, MIN_DURATION_S
-from gpu_fryer.settings import Injection, SensorFault
+from gpu_fryer.planning.budget import MemoryRequest, Share
+from gpu_fryer.planning.schedule import DEFAULT_CHECKS, MAX_DURATION_S, MIN_DURATION_S
+from gpu_fryer.planning.settings import Injection, SensorFault
+from gpu_fryer.processes.protocol import WorkerFault
+from gpu_fryer.records.events import Check
 
 FAULTS = (*get_args(WorkerFault), *get_args(SensorFault))
 _CHECK_SETS = {"default": DEFAULT_CHECKS, "all": get_args(Check)}

@@ -17,25 +17,25 @@ from gpu_fryer.cli.outputs import (
     uses_screen,
 )
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.events import Check
 from gpu_fryer.output import text
-from gpu_fryer.output.clerk import Clerk
-from gpu_fryer.output.journal import Journal
-from gpu_fryer.output.recorder import Recorder
-from gpu_fryer.output.verdict_file import VerdictFile
-from gpu_fryer.schedule import Schedule, share_out
-from gpu_fryer.settings import AskedPrecision, Injection, SensorFault, Settings
-from gpu_fryer.state import records
+from gpu_fryer.output.dispatcher import Dispatcher
+from gpu_fryer.output.one_line import VerdictFile
+from gpu_fryer.output.record_file import RecordFile
+from gpu_fryer.output.state_writer import StateWriter
+from gpu_fryer.planning.schedule import Schedule, make_schedule
+from gpu_fryer.planning.settings import AskedPrecision, Injection, SensorFault, Settings
+from gpu_fryer.records.events import Check
+from gpu_fryer.state import record_files
 from gpu_fryer.state.store import store_for
-from gpu_fryer.supervision.burn import Burn
+from gpu_fryer.supervision.burn_run import BurnRun
 from gpu_fryer.supervision.supervisor import supervise
 
 
 @click.command(context_settings=HELP)
 @click.argument("duration", type=arguments.duration, default="60", envvar="GPU_FRYER_DURATION")
-@flag("--use-bf16", "Burn in BF16: the default, or FP16 below compute capability 8.0.")
-@flag("--use-fp8", "Burn in FP8, from compute capability 8.9. Several precisions take turns.")
-@flag("--use-fp32", "Burn in FP32, as TF32 where the GPU has it.")
+@flag("--use-bf16", "BurnRun in BF16: the default, or FP16 below compute capability 8.0.")
+@flag("--use-fp8", "BurnRun in FP8, from compute capability 8.9. Several precisions take turns.")
+@flag("--use-fp32", "BurnRun in FP32, as TF32 where the GPU has it.")
 @value(
     "--checks",
     "LIST",
@@ -82,26 +82,26 @@ def command(**options: Any) -> int:
     gpu-fryer history        Each GPU's past runs
     gpu-fryer clear GPU      Clear a repaired GPU's earlier faults
     gpu-fryer report RECORD  Judge a saved run, or a fleet's
-    gpu-fryer sweep          Burn many nodes through Slurm
-    gpu-fryer accept         Burn drained nodes, and return those that pass to service
+    gpu-fryer sweep          BurnRun many nodes through Slurm
+    gpu-fryer accept         BurnRun drained nodes, and return those that pass to service
     gpu-fryer cancel DIR     Cancel a sweep's jobs
     """
     settings = settings_for(options)
-    run, journal = settings.run, Journal(hold_warnings=uses_screen(options))
-    if destination := records.destination(options["record"], settings.state_dir, run):
+    run, dispatcher = settings.run, Dispatcher(hold_warnings=uses_screen(options))
+    if destination := record_files.destination(options["record"], settings.state_dir, run):
         run.record = text.printable(str(destination.path.absolute()))
-        journal.sinks.append(Recorder(destination, journal.warn))
+        dispatcher.sinks.append(RecordFile(destination, dispatcher.warn))
     else:
-        journal.warn("no record is kept: set HOME or XDG_STATE_HOME, or pass --state-dir")
+        dispatcher.warn("no record is kept: set HOME or XDG_STATE_HOME, or pass --state-dir")
     if store := store_for(settings.state_dir, run):
-        journal.sinks.append(Clerk(store, run.host, journal.warn))
-    journal.sinks += [
-        stdout_sink(options, journal.warn),
-        *file_sinks(options, journal.warn, live=True),
+        dispatcher.sinks.append(StateWriter(store, run.host, dispatcher.warn))
+    dispatcher.sinks += [
+        stdout_sink(options, dispatcher.warn),
+        *file_sinks(options, dispatcher.warn, live=True),
     ]
     if options["verdict_file"]:
-        journal.sinks.append(VerdictFile(options["verdict_file"], journal.warn))
-    return supervise(Burn, settings, journal).exit_code
+        dispatcher.sinks.append(VerdictFile(options["verdict_file"], dispatcher.warn))
+    return supervise(BurnRun, settings, dispatcher).exit_code
 
 
 def _require_possible(injection: Injection, options: dict[str, Any], schedule: Schedule) -> None:
@@ -122,7 +122,7 @@ def _require_possible(injection: Injection, options: dict[str, Any], schedule: S
 
 def settings_for(options: dict[str, Any]) -> Settings:
     require_distinct(*(options[name] for name in ("record", "html", "prometheus", "verdict_file")))
-    schedule = share_out(options["duration"], options["checks"])
+    schedule = make_schedule(options["duration"], options["checks"])
     injections = [injection for given in options["inject"] for injection in given]
     for injection in injections:
         _require_possible(injection, options, schedule)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
+from gpu_fryer import hostlist
 from gpu_fryer.cli.options import HELP, PATH, complain, json_flag
-from gpu_fryer.conclusions import EXIT_CODES
-from gpu_fryer.fleet import hostlist
-from gpu_fryer.output.fleet.progress import Progress
-from gpu_fryer.sweep.folder import Folder, lock
+from gpu_fryer.records.conclusions import EXIT_CODES
+from gpu_fryer.slurm.commands import SlurmError
+from gpu_fryer.sweep.directory import SweepDirectory, lock
 from gpu_fryer.sweep.launcher import Launcher
-from gpu_fryer.sweep.slurm import SlurmError
+from gpu_fryer.sweep.progress import SweepProgress
 
 
 @click.command(context_settings=HELP)
@@ -21,10 +21,12 @@ def command(path: Path, json: bool) -> int:
     """Cancel the pending and running jobs of the sweep in DIR, and name those that had already
     finished. The exit code is 0 once none is left, and otherwise 3."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    owner = Folder.holds_a_sweep(path) and lock(path)
-    folder = Folder.open(path)
+    owner = SweepDirectory.holds_a_sweep(path) and lock(path)
+    folder = SweepDirectory.open(path)
     try:
-        if Launcher(folder, Progress(json, redraws=False, cancelled_fd=1), owner=owner).cancel():
+        if Launcher(
+            folder, SweepProgress(json, redraws=False, cancelled_fd=1), owner=owner
+        ).cancel():
             return 0
         left = hostlist.fold(job.node for job in folder.state.jobs if not job.over)
         complain(f"Slurm still lists the jobs on {left}")

@@ -7,16 +7,16 @@ import msgspec
 
 from gpu_fryer.cli import arguments, status
 from gpu_fryer.cli.options import HELP, NOT_JUDGING, complain, finding_options, flag, value
-from gpu_fryer.codes import Code
-from gpu_fryer.conclusions import EXIT_CODES
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output import text
-from gpu_fryer.output.journal import Journal
+from gpu_fryer.output.dispatcher import Dispatcher
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import EXIT_CODES
 from gpu_fryer.state import clearing
 from gpu_fryer.state.history import History
-from gpu_fryer.state.ledger import Ledger
+from gpu_fryer.state.last_burns import LastBurns
 from gpu_fryer.state.store import Store
-from gpu_fryer.supervision.status import Look
+from gpu_fryer.supervision.status_run import StatusRun
 from gpu_fryer.supervision.supervisor import supervise
 
 _MAX_REASON_CHARS = 1000
@@ -51,17 +51,17 @@ def command(named: tuple[list[str], ...], node: bool, reason: str, **options: An
         raise BadCommand(
             "there is no state folder: set HOME or XDG_STATE_HOME, or pass --state-dir"
         )
-    verdict = supervise(Look, settings, journal := Journal())
+    verdict = supervise(StatusRun, settings, dispatcher := Dispatcher())
     if any(finding.code is Code.INTERRUPTED for finding in verdict.findings):
         raise click.Abort
     store = Store(settings.state_dir, settings.run.simulated)
-    ledger, history = Ledger(store, settings.run.host), History(store)
+    last_burns, history = LastBurns(store, settings.run.host), History(store)
     cleared: dict[clearing.Target, list[str]] = {}
     try:
-        targets = list(clearing.gpu_targets(entries, journal.evidence, store))
-        targets += clearing.node_targets(journal.evidence, ledger) if node else []
+        targets = list(clearing.gpu_targets(entries, dispatcher.evidence, store))
+        targets += clearing.node_targets(dispatcher.evidence, last_burns) if node else []
         for target in dict.fromkeys(targets):
-            cleared[target] = clearing.clear(target, reason, ledger, history)
+            cleared[target] = clearing.clear(target, reason, last_burns, history)
     except OSError as error:
         complain(f"the faults in {store.folder} could not be cleared: {error}")
         return EXIT_CODES["inconclusive"]
@@ -70,7 +70,7 @@ def command(named: tuple[list[str], ...], node: bool, reason: str, **options: An
     whole = {target.gpu_idx for target in cleared if not target.only_the_nodes}
     left = [
         index
-        for index, seen in journal.evidence.gpus.items()
+        for index, seen in dispatcher.evidence.gpus.items()
         if index not in whole and seen.last_burn
         if any(not (node and fault.of_the_node) for fault in seen.last_burn.faults)
     ]

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from gpu_fryer import hostlist
 from gpu_fryer.cli.options import complain, value
 from gpu_fryer.files import replace_file
-from gpu_fryer.fleet import hostlist
 from gpu_fryer.fleet.view import Fleet
-from gpu_fryer.output.fleet import text as fleet_text
-from gpu_fryer.output.formats import json_line
+from gpu_fryer.output.fleet import fleet_text
 from gpu_fryer.output.sink import write_all
+from gpu_fryer.output.stdout import json_line
 from gpu_fryer.output.text import encode
 from gpu_fryer.units import MIB, size_text
 
@@ -60,7 +60,7 @@ def show(fleet: Fleet, options: dict[str, Any]) -> int:
     """Returns the exit code, which an output that fails does not change."""
     path: Path | None
     if path := options["prometheus"]:
-        from gpu_fryer.output.fleet.metrics import render
+        from gpu_fryer.output.fleet.fleet_metrics import render
 
         with _writing(path):
             replace_file(path, render(fleet), shared=True)

@@ -7,9 +7,9 @@ import click
 import msgspec
 
 from gpu_fryer.cli.options import HELP, complain, json_flag, state_dir_option, value
-from gpu_fryer.conclusions import EXIT_CODES
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.output import history, text
+from gpu_fryer.output import history_text, text
+from gpu_fryer.records.conclusions import EXIT_CODES
 from gpu_fryer.state.history import History
 from gpu_fryer.state.store import Store, default_state_dir
 
@@ -52,5 +52,5 @@ def command(
             line = {"type": "history", "uuid": uuid, "simulated": simulated}
             click.echo(msgspec.json.encode(line | {"runs": past.points, "clears": past.clears}))
         else:
-            click.echo(text.encode(history.lines(uuid, past, last)), nl=False)
+            click.echo(text.encode(history_text.lines(uuid, past, last)), nl=False)
     return exit_code

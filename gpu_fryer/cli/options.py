@@ -12,11 +12,11 @@ import click
 
 from gpu_fryer import __version__
 from gpu_fryer.cli import arguments
-from gpu_fryer.events import Run
-from gpu_fryer.host import uptime_s
+from gpu_fryer.host.memory import uptime_s
 from gpu_fryer.output import text
-from gpu_fryer.settings import Settings
-from gpu_fryer.simulation import MAX_GPUS
+from gpu_fryer.planning.settings import Settings
+from gpu_fryer.records.events import Run
+from gpu_fryer.sensors.simulated import MAX_GPUS
 from gpu_fryer.state.store import default_state_dir
 
 Decorator = Callable[[Any], Any]
@@ -83,7 +83,7 @@ def host_root_of(options: dict[str, Any]) -> Path | None:
 
 
 def run_of(options: dict[str, Any], duration_s: int, **more: Any) -> Run:
-    # A simulated burn heeds earlier faults only if asked to, so that drills can be repeated.
+    # A simulated burn heeds earlier faults only if asked to, so that injector can be repeated.
     heeds_default = not (options["simulate"] and duration_s)
     state_dir = options["state_dir"] or (default_state_dir() if heeds_default else None)
     found_by = {

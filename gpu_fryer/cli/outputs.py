@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from gpu_fryer.cli.options import PATH, value
-from gpu_fryer.codes import Code
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.events import Ended, Incident
 from gpu_fryer.files import is_stream
-from gpu_fryer.output.formats import FORMATS, QUIET
-from gpu_fryer.output.journal import Journal
-from gpu_fryer.output.printer import Printer
+from gpu_fryer.output.dispatcher import Dispatcher
 from gpu_fryer.output.sink import Sink, Warn
-from gpu_fryer.record import FIRST_BYTES
+from gpu_fryer.output.stdout import FORMATS, QUIET, Printer
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import Ended, Incident
+from gpu_fryer.records.schema import FIRST_BYTES
 from gpu_fryer.units import MIB
 
 
@@ -66,12 +65,14 @@ def replace_old_metrics(argv: list[str], message: str) -> None:
     if not path or path.startswith("--"):
         return
     require_distinct(path, after.get("--record") or os.environ.get("GPU_FRYER_RECORD"))
-    journal = Journal()
-    journal.sinks += file_sinks({"prometheus": Path(path), "html": None}, journal.warn, live=False)
-    journal.emit(Incident(None, Code.BAD_COMMAND, message))
-    journal.emit(Ended(time.time()))
-    journal.conclude()
-    journal.close()
+    dispatcher = Dispatcher()
+    dispatcher.sinks += file_sinks(
+        {"prometheus": Path(path), "html": None}, dispatcher.warn, live=False
+    )
+    dispatcher.emit(Incident(None, Code.BAD_COMMAND, message))
+    dispatcher.emit(Ended(time.time()))
+    dispatcher.conclude()
+    dispatcher.close()
 
 
 def uses_screen(options: dict[str, Any], fd: int = 1) -> bool:

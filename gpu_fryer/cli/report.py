@@ -17,14 +17,14 @@ from gpu_fryer.cli.outputs import (
     require_no_record,
     stdout_sink,
 )
-from gpu_fryer.codes import Code
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.fleet import files
-from gpu_fryer.fleet.gathering import Gathering
-from gpu_fryer.output.journal import Journal
-from gpu_fryer.reading.reader import Reader, Story
+from gpu_fryer.fleet.collector import FleetCollector
+from gpu_fryer.logs.reader import ParsedRun, Reader
+from gpu_fryer.output.dispatcher import Dispatcher
+from gpu_fryer.records.codes import Code
 from gpu_fryer.sweep import outcome
-from gpu_fryer.sweep.folder import Folder
+from gpu_fryer.sweep.directory import SweepDirectory
 
 
 @click.command(context_settings=HELP)
@@ -49,63 +49,63 @@ def command(paths: tuple[Path, ...], **options: Any) -> int:
     for path in paths if outputs else []:
         require_distinct(path, *outputs)
     require_no_record(*outputs)
-    gathering, nodes = Gathering(), nodes_of(options)
+    collector, nodes = FleetCollector(), nodes_of(options)
     if len(paths) > 1 or paths[0].is_dir():
-        _gather(paths, gathering)
-    elif journal := _read_one(paths[0], gathering, options, always_a_fleet=bool(nodes)):
+        _gather(paths, collector)
+    elif dispatcher := _read_one(paths[0], collector, options, always_a_fleet=bool(nodes)):
         # It joins only now, as it is to show the closing lines alone.
-        journal.sinks.append(stdout_sink(options, journal.warn))
+        dispatcher.sinks.append(stdout_sink(options, dispatcher.warn))
         try:
-            return journal.conclude().exit_code
+            return dispatcher.conclude().exit_code
         finally:
-            journal.close()
-    gathering.expect(nodes)
-    if not (fleet := gathering.view()).rows:
+            dispatcher.close()
+    collector.expect(nodes)
+    if not (fleet := collector.view()).rows:
         raise BadCommand(f"there is no record in {', '.join(map(str, paths))}")
     return show(fleet, options)
 
 
-def _gather(paths: tuple[Path, ...], gathering: Gathering) -> None:
+def _gather(paths: tuple[Path, ...], collector: FleetCollector) -> None:
     named, found = [], []
     for path in paths:
-        if Folder.holds_a_sweep(path):
-            _add_sweep(path, gathering, alone=len(paths) == 1)
+        if SweepDirectory.holds_a_sweep(path):
+            _add_sweep(path, collector, alone=len(paths) == 1)
         elif path.is_dir():
-            inside = list(gathering.files_in(path))
-            sweeps = [each.parent for each in inside if each.name == Folder.STATE_FILE]
+            inside = list(collector.files_in(path))
+            sweeps = [each.parent for each in inside if each.name == SweepDirectory.STATE_FILE]
             for sweep in sweeps:
-                _add_sweep(sweep, gathering)
+                _add_sweep(sweep, collector)
             found += [each for each in inside if set(each.parents[:2]).isdisjoint(sweeps)]
         else:
             named.append(Path("/dev/stdin") if path == Path("-") else path)
-    gathering.add_files(named, found)
+    collector.add_files(named, found)
 
 
-def _add_sweep(path: Path, gathering: Gathering, alone: bool = False) -> None:
+def _add_sweep(path: Path, collector: FleetCollector, alone: bool = False) -> None:
     try:
-        gathering.rows.extend(outcome.rows_of(Folder.open(path)))
+        collector.rows.extend(outcome.rows_of(SweepDirectory.open(path)))
     except (BadCommand, OSError) as error:
         if alone:
             raise BadCommand(str(error)) from error
-        gathering.rows.append(files.unread(path, Code.NOT_READ, str(error)))
+        collector.rows.append(files.unread(path, Code.NOT_READ, str(error)))
 
 
 def _read_one(
-    path: Path, gathering: Gathering, options: dict[str, Any], always_a_fleet: bool
-) -> Journal | None:
+    path: Path, collector: FleetCollector, options: dict[str, Any], always_a_fleet: bool
+) -> Dispatcher | None:
     """A pipe cannot be read twice, so its first run is taken as if it were the only one."""
-    journal = Journal()
-    journal.sinks += file_sinks(options, journal.warn, live=False)
-    reader = Reader(str(path), first=Story("", journal.evidence, journal.show))
+    dispatcher = Dispatcher()
+    dispatcher.sinks += file_sinks(options, dispatcher.warn, live=False)
+    reader = Reader(str(path), first=ParsedRun("", dispatcher.evidence, dispatcher.show))
     try:
         with click.open_file(str(path), "rb") as file:
-            stories = reader.stories(cast(BufferedReader, file))
-            first_two = list(itertools.islice(stories, 2))
+            runs = reader.runs(cast(BufferedReader, file))
+            first_two = list(itertools.islice(runs, 2))
             if len(first_two) == 1 and not always_a_fleet:
-                return journal
-            gathering.rows.extend(
+                return dispatcher
+            collector.rows.extend(
                 files.row_for(s, path, (0, place))
-                for place, s in enumerate(itertools.chain(first_two, stories))
+                for place, s in enumerate(itertools.chain(first_two, runs))
                 if s.evidence.run or s.label or len(first_two) > 1
             )
     except OSError as error:

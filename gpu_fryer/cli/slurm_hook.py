@@ -8,10 +8,10 @@ import click
 
 from gpu_fryer.cli.options import HELP, complain
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.hooks.hook import Hook
-from gpu_fryer.hooks.on_accept import clear_earlier_faults
 from gpu_fryer.output.text import printable
-from gpu_fryer.sweep import slurm
+from gpu_fryer.slurm import commands as slurm
+from gpu_fryer.slurm.hook import Hook
+from gpu_fryer.slurm.on_accept import clear_earlier_faults
 
 # Python itself exits with 1 if the installation is broken, which must not drain every node.
 EXIT_REFUSED = 4

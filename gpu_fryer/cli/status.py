@@ -6,11 +6,10 @@ import click
 
 from gpu_fryer.cli.options import HELP, node_options, run_of, settings_of, value
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.output.formats import FORMATS, SUMMARY_ONLY
-from gpu_fryer.output.journal import Journal
-from gpu_fryer.output.printer import Printer
-from gpu_fryer.settings import Settings
-from gpu_fryer.supervision.status import Look
+from gpu_fryer.output.dispatcher import Dispatcher
+from gpu_fryer.output.stdout import FORMATS, SUMMARY_ONLY, Printer
+from gpu_fryer.planning.settings import Settings
+from gpu_fryer.supervision.status_run import StatusRun
 from gpu_fryer.supervision.supervisor import supervise
 
 
@@ -32,9 +31,9 @@ def command(**options: Any) -> int:
     if options["json"] and options["format"] not in ("text", "json"):
         raise BadCommand(f"--json and --format {options['format']} ask for different outputs")
     name = "json" if options["json"] else options["format"]
-    form, journal = SUMMARY_ONLY if name == "text" else FORMATS[name], Journal()
-    journal.sinks.append(Printer(form, journal.warn))
-    return form.exit_code(supervise(Look, settings_for(options), journal))
+    form, dispatcher = SUMMARY_ONLY if name == "text" else FORMATS[name], Dispatcher()
+    dispatcher.sinks.append(Printer(form, dispatcher.warn))
+    return form.exit_code(supervise(StatusRun, settings_for(options), dispatcher))
 
 
 def settings_for(options: dict[str, Any]) -> Settings:

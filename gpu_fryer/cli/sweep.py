@@ -8,18 +8,19 @@ from typing import Any
 
 import click
 
+from gpu_fryer import hostlist
 from gpu_fryer.cli import arguments, burn
 from gpu_fryer.cli.fleet import nodes_of, nodes_options, show
 from gpu_fryer.cli.options import HELP, PATH, flag, json_flag, value
 from gpu_fryer.cli.outputs import file_options, require_distinct, require_no_record, uses_screen
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.files import is_stream
-from gpu_fryer.fleet import hostlist
-from gpu_fryer.output.fleet.progress import Progress
-from gpu_fryer.sweep import planning, slurm, submission
-from gpu_fryer.sweep.folder import Folder
+from gpu_fryer.slurm import commands as slurm
+from gpu_fryer.sweep import planning, submission
+from gpu_fryer.sweep.directory import SweepDirectory
 from gpu_fryer.sweep.launcher import Launcher
-from gpu_fryer.sweep.state import Request
+from gpu_fryer.sweep.progress import SweepProgress
+from gpu_fryer.sweep.sweep_state import Request
 
 # The burn has these too, but in the environment they are the launcher's.
 _OURS = ("json", "html", "prometheus", "record", "hostname")
@@ -65,15 +66,17 @@ def command(burn_arguments: tuple[str, ...], out: Path, **options: Any) -> int:
     gpu-fryer sweep --nodes 'gpu[01-64]' --out acceptance -- 10m --use-fp8
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    progress = Progress(options["json"], redraws=uses_screen(options, fd=2))
+    progress = SweepProgress(options["json"], redraws=uses_screen(options, fd=2))
     folder = open_folder(out, list(burn_arguments), options, progress)
     fleet = Launcher(folder, progress, options["drain"]).run()
     progress.close()
     return show(fleet, options)
 
 
-def open_folder(out: Path, words: list[str], options: dict[str, Any], progress: Progress) -> Folder:
-    require_distinct(options["html"], options["prometheus"], out / Folder.STATE_FILE)
+def open_folder(
+    out: Path, words: list[str], options: dict[str, Any], progress: SweepProgress
+) -> SweepDirectory:
+    require_distinct(options["html"], options["prometheus"], out / SweepDirectory.STATE_FILE)
     require_no_record(options["html"], options["prometheus"])
     try:
         return _folder(out, words, options, progress)
@@ -83,9 +86,11 @@ def open_folder(out: Path, words: list[str], options: dict[str, Any], progress: 
         raise BadCommand(f"--out {out} cannot be used: {error}") from error
 
 
-def _folder(out: Path, words: list[str], options: dict[str, Any], progress: Progress) -> Folder:
+def _folder(
+    out: Path, words: list[str], options: dict[str, Any], progress: SweepProgress
+) -> SweepDirectory:
     asked, names = _placement(options), nodes_of(options)
-    if Folder.holds_a_sweep(out):
+    if SweepDirectory.holds_a_sweep(out):
         folder = planning.resume(out, names, words, asked, options["rerun"])
         if all(job.over for job in folder.state.jobs):
             more = "" if options["rerun"] else "--rerun burns those that did not pass, and "

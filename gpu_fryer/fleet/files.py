@@ -8,20 +8,20 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_fryer.codes import Code
-from gpu_fryer.errors import BadCommand, as_obstacle
-from gpu_fryer.fleet.rows import Row, row_of
-from gpu_fryer.processes.link import die_with_parent
-from gpu_fryer.reading.reader import NotARecord, Reader, Story
-from gpu_fryer.reading.speakers import UNNAMED
-from gpu_fryer.reading.tails import tail_of
+from gpu_fryer.errors import BadCommand, as_finding_error
+from gpu_fryer.fleet.rows import NodeRow, row_of
+from gpu_fryer.logs.labels import UNNAMED
+from gpu_fryer.logs.reader import NotARecord, ParsedRun, Reader
+from gpu_fryer.logs.tails import tail_of
+from gpu_fryer.processes.channel import die_with_parent
+from gpu_fryer.records.codes import Code
 
 _SUFFIXES = {".jsonl", ".log", ".out", ".json", ".txt", ".err", ".html", ".prom"}
 _MAX_READERS, _FILES_PER_READER = 4, 8
 
 
 class Contents(NamedTuple):
-    rows: list[Row]
+    rows: list[NodeRow]
     is_record: bool = True
 
 
@@ -33,11 +33,11 @@ def node_name(path: Path) -> str:
     return path.stem if path.suffix in _SUFFIXES else path.name
 
 
-def row_for(story: Story, path: Path, written: tuple[int, int]) -> Row:
-    label, run = story.label, story.evidence.run
-    row = row_of(story.evidence, node_name(path), str(path))
-    if story.lacks_its_start:
-        row = Row(node=row.node, record=str(path))
+def row_for(parsed: ParsedRun, path: Path, written: tuple[int, int]) -> NodeRow:
+    label, run = parsed.label, parsed.evidence.run
+    row = row_of(parsed.evidence, node_name(path), str(path))
+    if parsed.lacks_its_start:
+        row = NodeRow(node=row.node, record=str(path))
         row.find(Code.NO_RECORD, "the log has no record of it, or not the start of one")
     if row.precedence:
         row.precedence.written = written
@@ -47,21 +47,21 @@ def row_for(story: Story, path: Path, written: tuple[int, int]) -> Row:
         run and not run.slurm_node and re.search(r"\d", label) and not re.match(r"\d+$|pod/", label)
     ):
         row.node = label  # pdsh's name for it is the one that its operator knows
-    row.last_lines = story.last_lines
+    row.last_lines = parsed.last_lines
     return row
 
 
-def unread(path: Path, code: Code, message: str) -> Row:
-    return Row(node=node_name(path), record=str(path)).find(code, message)
+def unread(path: Path, code: Code, message: str) -> NodeRow:
+    return NodeRow(node=node_name(path), record=str(path)).find(code, message)
 
 
 def read(path: Path) -> Contents:
-    rows: list[Row] = []
+    rows: list[NodeRow] = []
     try:
         with path.open("rb") as file:
             written_ns = os.fstat(file.fileno()).st_mtime_ns
-            for place, story in enumerate(Reader(str(path)).stories(file)):
-                rows.append(row_for(story, path, (written_ns, place)))
+            for place, parsed in enumerate(Reader(str(path)).runs(file)):
+                rows.append(row_for(parsed, path, (written_ns, place)))
     except NotARecord as error:
         row = unread(path, Code.NO_RECORD if error.is_text else Code.NOT_READ, str(error))
         row.last_lines = tail_of(path) if error.is_text else []
@@ -72,7 +72,7 @@ def read(path: Path) -> Contents:
         rows.append(unread(path, Code.RECORD_DAMAGED, str(error)))
     except Exception as error:  # values that no run writes
         rows.append(
-            unread(path, Code.RECORD_DAMAGED, f"{path} is unreadable: {as_obstacle(error)}")
+            unread(path, Code.RECORD_DAMAGED, f"{path} is unreadable: {as_finding_error(error)}")
         )
     if len(rows) == 1 and rows[0].shows(Code.CUT_OFF):
         rows[0].last_lines = [line for line in tail_of(path) if '{"type":' not in line]

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpu_fryer.fleet.rows import HOST_LINK, MEMORY, TEMPERATURE, TFLOPS, GpuRow, Row
-from gpu_fryer.verdict import limits
+from gpu_fryer.evidence import limits
+from gpu_fryer.fleet.rows import HOST_LINK, MEMORY, TEMPERATURE, TFLOPS, GpuRow, NodeRow
 
 
 class Measure(NamedTuple):
@@ -19,7 +19,7 @@ _MEASURES = {
     MEMORY: Measure("memory", "GB/s", limits.FLEET_MEMORY_SHARE),
     HOST_LINK: Measure("copies to the GPU", "GB/s", limits.FLEET_HOST_LINK_SHARE),
 }
-SETTINGS: dict[str, Callable[[Row, GpuRow], str | None]] = {
+SETTINGS: dict[str, Callable[[NodeRow, GpuRow], str | None]] = {
     "driver": lambda row, gpu: row.driver_version,
     "VBIOS": lambda row, gpu: gpu.vbios,
     "power limit": lambda row, gpu: f"{gpu.power_limit_w} W" if gpu.power_limit_w else None,

@@ -4,28 +4,28 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from statistics import median
 
-from gpu_fryer.codes import Code
+from gpu_fryer.evidence import limits
 from gpu_fryer.fleet.measures import SETTINGS, measure
-from gpu_fryer.fleet.rows import TEMPERATURE, TFLOPS, Row
-from gpu_fryer.verdict import limits
+from gpu_fryer.fleet.rows import TEMPERATURE, TFLOPS, NodeRow
+from gpu_fryer.records.codes import Code
 
-Found = Iterator[tuple[Row, Code, str]]
+Found = Iterator[tuple[NodeRow, Code, str]]
 
 # The median absolute deviation of normal values, in standard deviations.
 _MAD = 0.6745
 _ODD = {"driver": Code.ODD_DRIVER, "VBIOS": Code.ODD_VBIOS, "power limit": Code.ODD_POWER_LIMIT}
 
 
-def outliers(rows: Sequence[Row]) -> Found:
+def outliers(rows: Sequence[NodeRow]) -> Found:
     yield from _by_figures(rows)
     yield from _by_settings(rows)
     yield from _by_gpu_count(rows)
     yield from _without_a_burn(rows)
 
 
-def _by_figures(rows: Sequence[Row]) -> Found:
+def _by_figures(rows: Sequence[NodeRow]) -> Found:
     """A node counts as the median of its GPUs, and of those only that passed its own rules."""
-    cohorts: defaultdict[tuple[Hashable, str], list[tuple[Row, float]]] = defaultdict(list)
+    cohorts: defaultdict[tuple[Hashable, str], list[tuple[NodeRow, float]]] = defaultdict(list)
     for row in rows:
         own: defaultdict[tuple[Hashable, str], list[float]] = defaultdict(list)
         for gpu in row.gpus:
@@ -50,7 +50,7 @@ def _by_figures(rows: Sequence[Row]) -> Found:
                 yield row, code, f"{title}: its GPUs' median is {value:.1f} {unit}, and {against}"
 
 
-def _code(row: Row, name: str, value: float, usual: float) -> Code | None:
+def _code(row: NodeRow, name: str, value: float, usual: float) -> Code | None:
     if name == TEMPERATURE:
         return Code.HOTTER_THAN_FLEET if value >= usual + limits.FLEET_CELSIUS else None
     if value >= usual * (1 - measure(name).least_share):
@@ -59,9 +59,9 @@ def _code(row: Row, name: str, value: float, usual: float) -> Code | None:
     return Code.SLOW_NODE if name.endswith(TFLOPS) and past_tolerance else Code.SLOWER_THAN_FLEET
 
 
-def _by_settings(rows: Sequence[Row]) -> Found:
+def _by_settings(rows: Sequence[NodeRow]) -> Found:
     for setting, read in SETTINGS.items():
-        models: defaultdict[Hashable, list[tuple[Row, set[str]]]] = defaultdict(list)
+        models: defaultdict[Hashable, list[tuple[NodeRow, set[str]]]] = defaultdict(list)
         for row in rows:
             own: defaultdict[Hashable, set[str]] = defaultdict(set)
             for gpu in row.gpus:
@@ -80,7 +80,7 @@ def _by_settings(rows: Sequence[Row]) -> Found:
                     yield row, _ODD[setting], f"it has {setting} {odd}, and {against}"
 
 
-def _by_gpu_count(rows: Sequence[Row]) -> Found:
+def _by_gpu_count(rows: Sequence[NodeRow]) -> Found:
     """A node's runs count together, as each may have covered only the GPUs of one job."""
     models: defaultdict[Hashable, defaultdict[str, set[str | None]]]
     models = defaultdict(lambda: defaultdict(set))
@@ -104,7 +104,7 @@ def _by_gpu_count(rows: Sequence[Row]) -> Found:
                 yield row, Code.FEWER_GPUS, message
 
 
-def _without_a_burn(rows: Sequence[Row]) -> Found:
+def _without_a_burn(rows: Sequence[NodeRow]) -> Found:
     burnt = {(row.node, gpu.uuid) for row in rows if row.duration_s for gpu in row.gpus}
     for row in rows:
         if row.duration_s == 0 and any((row.node, gpu.uuid) not in burnt for gpu in row.gpus):

@@ -7,14 +7,13 @@ from typing import Self
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from gpu_fryer.codes import Code
-from gpu_fryer.conclusions import Finding, status_of
-from gpu_fryer.events import Check, Run, Scope, Status, Tagged, Workload
-from gpu_fryer.verdict.earlier import standing_after
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
-from gpu_fryer.verdict.history import speeds_of
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import Finding, status_of
+from gpu_fryer.records.events import Check, Run, Scope, Status, Tagged, Workload
+from gpu_fryer.verdict.advice import standing_after
 from gpu_fryer.verdict.judge import conclude
-from gpu_fryer.verdict.standing import outcome_of, widest
+from gpu_fryer.verdict.standing_faults import outcome_of, widest
 
 TFLOPS = "_tflops"
 TEMPERATURE, MEMORY, HOST_LINK = "temp_celsius", "memory_gbps", "host_link_gbps"
@@ -75,7 +74,7 @@ class Precedence(Struct, kw_only=True, gc=False):
     """Its file's time in nanoseconds, and its place in that file."""
 
 
-class Row(Tagged, tag="node", kw_only=True):
+class NodeRow(Tagged, tag="node", kw_only=True):
     node: str
     status: Status = "inconclusive"
     findings: list[Finding] = []
@@ -125,10 +124,10 @@ class Row(Tagged, tag="node", kw_only=True):
         return gpu.name, gpu.virtualization, gpu.workloads, run
 
 
-def row_of(evidence: Evidence, node: str, record: str | None) -> Row:
+def row_of(evidence: Evidence, node: str, record: str | None) -> NodeRow:
     """`node` is its name if the run does not give one."""
     verdict, run = conclude(evidence).verdict, evidence.run
-    row = Row(node=node, status=verdict.status, findings=verdict.findings, record=record)
+    row = NodeRow(node=node, status=verdict.status, findings=verdict.findings, record=record)
     if run:
         row.node = run.slurm_node or run.host
         row.gpus = [_gpu_row(evidence.gpus[gpu.gpu_idx], gpu.status) for gpu in verdict.gpus]
@@ -143,7 +142,7 @@ def row_of(evidence: Evidence, node: str, record: str | None) -> Row:
     return row
 
 
-def _precedence(row: Row, run: Run, evidence: Evidence) -> Precedence:
+def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
     needed, bit_errors, to_be_replaced = (
         [Scope(tested=row.tested, memory_bytes=row.memory_bytes)],
         [],
@@ -178,7 +177,7 @@ def _precedence(row: Row, run: Run, evidence: Evidence) -> Precedence:
 
 
 def _gpu_row(seen: GpuEvidence, status: Status) -> GpuRow:
-    speeds, gpu = speeds_of(seen), seen.gpu
+    speeds, gpu = list(seen.measured_speeds()), seen.gpu
     figures = {speed.workload.precision + TFLOPS: round(speed.flops / 1e12, 1) for speed in speeds}
     if celsius := seen.sensors.burn_temp_celsius.most:
         figures[TEMPERATURE] = celsius

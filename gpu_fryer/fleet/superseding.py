@@ -3,18 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from gpu_fryer.codes import Code
-from gpu_fryer.fleet.rows import Precedence, Row
-from gpu_fryer.verdict import limits
-from gpu_fryer.verdict.standing import covers
+from gpu_fryer.evidence import limits
+from gpu_fryer.fleet.rows import NodeRow, Precedence
+from gpu_fryer.records.codes import Code
+from gpu_fryer.verdict.standing_faults import covers
 
 
-def standing(rows: Iterable[Row]) -> Iterator[Row]:
+def not_superseded(rows: Iterable[NodeRow]) -> Iterator[NodeRow]:
     """Runs are one machine's only if they share a card or Slurm's name for the node, as fresh
     nodes often share a host name."""
     ordered = sorted(rows, key=_newest_and_most_whole, reverse=True)
     repeated = _cards_with_repeated_bit_errors(ordered)
-    kept: defaultdict[tuple[str, str | None], list[Row]] = defaultdict(list)
+    kept: defaultdict[tuple[str, str | None], list[NodeRow]] = defaultdict(list)
     for row in ordered:
         uuids: list[str | None] = [gpu.uuid for gpu in row.gpus if gpu.uuid]
         later = (other for uuid in uuids or [None] for other in kept[row.node, uuid])
@@ -24,11 +24,11 @@ def standing(rows: Iterable[Row]) -> Iterator[Row]:
             yield row
 
 
-def _newest_and_most_whole(row: Row) -> tuple[float, bool, bool, int]:
+def _newest_and_most_whole(row: NodeRow) -> tuple[float, bool, bool, int]:
     return row.started_s, row.status == "unhealthy", row.status == "healthy", row.seconds
 
 
-def _cards_with_repeated_bit_errors(rows: Iterable[Row]) -> set[str]:
+def _cards_with_repeated_bit_errors(rows: Iterable[NodeRow]) -> set[str]:
     runs = {
         (uuid, row.started_at, row.seed)
         for row in rows
@@ -39,7 +39,7 @@ def _cards_with_repeated_bit_errors(rows: Iterable[Row]) -> set[str]:
     return {uuid for uuid, count in counts.items() if count >= limits.REPLACE_AFTER_RUNS}
 
 
-def _supersedes(new: Row, old: Row, repeated: Collection[str]) -> bool:
+def _supersedes(new: NodeRow, old: NodeRow, repeated: Collection[str]) -> bool:
     """A copy of the same run, or a later run that settles as much."""
     if not (ours := new.precedence) or not (theirs := old.precedence):
         return False
@@ -66,7 +66,7 @@ def _supersedes(new: Row, old: Row, repeated: Collection[str]) -> bool:
     return in_order and not lasting and covers(ours.scope, theirs.needed)
 
 
-def _tests_the_same_gpus(new: Row, old: Row, theirs: Precedence) -> bool:
+def _tests_the_same_gpus(new: NodeRow, old: NodeRow, theirs: Precedence) -> bool:
     failed = {gpu.slot for gpu in old.gpus if gpu.status == "unhealthy"}
     untested = {gpu.slot for gpu in new.gpus if gpu.status == "inconclusive"}
     lacking = old.shows(Code.MISSING_GPUS) and len(new.slots) < theirs.expect_gpus
@@ -75,7 +75,7 @@ def _tests_the_same_gpus(new: Row, old: Row, theirs: Precedence) -> bool:
     return same and failed.isdisjoint(untested) and not lacking
 
 
-def _burns_since(new: Row, ours: Precedence, old: Row, theirs: Precedence) -> int:
+def _burns_since(new: NodeRow, ours: Precedence, old: NodeRow, theirs: Precedence) -> int:
     """By the state directory's count. It is 0 if that does not tell, and negative if the run that
     seems newer came first."""
     if not ours.state_dir or ours.state_dir != theirs.state_dir:

@@ -8,18 +8,18 @@ from typing import NamedTuple, get_args
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from gpu_fryer.conclusions import EXIT_CODES
-from gpu_fryer.events import SCHEMA, Status, Tagged
-from gpu_fryer.fleet import hostlist
+from gpu_fryer import hostlist
 from gpu_fryer.fleet.measures import SETTINGS
 from gpu_fryer.fleet.outliers import outliers
-from gpu_fryer.fleet.rows import TFLOPS, GpuRow, Row
+from gpu_fryer.fleet.rows import TFLOPS, GpuRow, NodeRow
+from gpu_fryer.records.conclusions import EXIT_CODES
+from gpu_fryer.records.events import SCHEMA, Status, Tagged
 
 WORST_FIRST: list[Status] = list(reversed(get_args(Status)))
 _BINS = 20
 
 
-class Spread(Struct):
+class Distribution(Struct):
     gpus: int
     least: float
     p5: float
@@ -34,7 +34,7 @@ class Model(Tagged, tag="model"):
     name: str | None
     simulated: bool
     gpus: int
-    figures: dict[str, Spread]
+    figures: dict[str, Distribution]
     settings: dict[str, dict[str, int]]
     """How many GPUs have each value."""
 
@@ -52,7 +52,7 @@ class Summary(Tagged, tag="fleet", kw_only=True):
 
 
 class Fleet(NamedTuple):
-    rows: list[Row]
+    rows: list[NodeRow]
     models: list[Model]
     summary: Summary
 
@@ -61,7 +61,7 @@ class Fleet(NamedTuple):
         return EXIT_CODES[self.summary.status]
 
 
-def view(given: Sequence[Row], superseded: int = 0, passed_over: Sequence[str] = ()) -> Fleet:
+def view(given: Sequence[NodeRow], superseded: int = 0, passed_over: Sequence[str] = ()) -> Fleet:
     rows = [replace(row) for row in given]
     for row, code, message in list(outliers(rows)):
         row.find(code, message)
@@ -70,7 +70,7 @@ def view(given: Sequence[Row], superseded: int = 0, passed_over: Sequence[str] =
     return summarize(rows, superseded, passed_over)
 
 
-def summarize(rows: list[Row], superseded: int = 0, passed_over: Sequence[str] = ()) -> Fleet:
+def summarize(rows: list[NodeRow], superseded: int = 0, passed_over: Sequence[str] = ()) -> Fleet:
     rows.sort(key=_badness)
     status_of = {row.node: row.status for row in reversed(rows)}
     nodes = {s: [node for node, status in status_of.items() if status == s] for s in WORST_FIRST}
@@ -87,13 +87,13 @@ def summarize(rows: list[Row], superseded: int = 0, passed_over: Sequence[str] =
     return Fleet(rows, list(_models(rows)), summary)
 
 
-def _badness(row: Row) -> tuple[int, int, list[str]]:
+def _badness(row: NodeRow) -> tuple[int, int, list[str]]:
     grave = sum(row.status in (finding.severity, "healthy") for finding in row.findings)
     return WORST_FIRST.index(row.status), -grave, hostlist.natural(row.node)
 
 
-def _models(rows: Sequence[Row]) -> Iterator[Model]:
-    models: defaultdict[tuple[str | None, bool], list[tuple[Row, GpuRow]]] = defaultdict(list)
+def _models(rows: Sequence[NodeRow]) -> Iterator[Model]:
+    models: defaultdict[tuple[str | None, bool], list[tuple[NodeRow, GpuRow]]] = defaultdict(list)
     for row in rows:
         for gpu in row.gpus:
             models[gpu.name, row.simulated].append((row, gpu))
@@ -111,10 +111,12 @@ def _models(rows: Sequence[Row]) -> Iterator[Model]:
         yield Model(name, simulated, len(gpus), spreads, settings)
 
 
-def _spread(values: list[float]) -> Spread:
+def _spread(values: list[float]) -> Distribution:
     values.sort()
     least, most, tail = values[0], values[-1], len(values) // 20
     bins = Counter(min(int((v - least) / (most - least or 1) * _BINS), _BINS - 1) for v in values)
     histogram = [bins[number] for number in range(_BINS if most > least else 1)]
     middle = round(median(values), 1)
-    return Spread(len(values), least, values[tail], middle, values[-1 - tail], most, histogram)
+    return Distribution(
+        len(values), least, values[tail], middle, values[-1 - tail], most, histogram
+    )

@@ -8,15 +8,15 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from gpu_fryer.conclusions import Conclusion, GpuResult
-from gpu_fryer.events import FaultSeen, Observation, Status
+from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.files import replace_file
 from gpu_fryer.output.sink import FileSink, Warn
 from gpu_fryer.output.text import printable
-from gpu_fryer.verdict.evidence import Evidence
+from gpu_fryer.records.conclusions import Conclusion, GpuResult
+from gpu_fryer.records.events import FaultSeen, Observation, Status
 from gpu_fryer.verdict.judge import conclude
 
-Point = tuple[str, dict[str, str | None], float | None]
+MetricSample = tuple[str, dict[str, str | None], float | None]
 
 _HELP = {
     "verdict": "1 for the status of the node in the last run.",
@@ -38,11 +38,11 @@ _HELP = {
 }
 
 
-def one_of(name: str, status: Status, **labels: str) -> Iterator[Point]:
+def one_of(name: str, status: Status, **labels: str) -> Iterator[MetricSample]:
     return ((name, {**labels, "status": each}, each == status) for each in get_args(Status))
 
 
-def _figures(result: GpuResult) -> Iterator[Point]:
+def _figures(result: GpuResult) -> Iterator[MetricSample]:
     for precision, flops in result.flops_by_precision.items():
         yield "gpu_flops", {"precision": precision}, flops
     if result.products_checked:
@@ -62,7 +62,7 @@ def _figures(result: GpuResult) -> Iterator[Point]:
     yield "gpu_sm_clock_hertz", {}, result.sm_clock_avg_mhz and result.sm_clock_avg_mhz * 1e6
 
 
-def _points(conclusion: Conclusion, evidence: Evidence) -> Iterator[Point]:
+def _points(conclusion: Conclusion, evidence: Evidence) -> Iterator[MetricSample]:
     results, _, verdict = conclusion
     yield from one_of("verdict", verdict.status)
     yield "load_seconds", {}, results.seconds
@@ -77,7 +77,7 @@ def _points(conclusion: Conclusion, evidence: Evidence) -> Iterator[Point]:
     for judged, result in zip(verdict.gpus, results.gpus, strict=True):
         gpu = evidence.gpus[judged.gpu_idx].gpu
         info = {"name": gpu.name, "serial": gpu.serial, "pci_address": gpu.pci_address}
-        points: Iterable[Point] = [
+        points: Iterable[MetricSample] = [
             ("gpu_info", info, 1),
             *one_of("gpu_verdict", judged.status),
             *_figures(result),
@@ -90,7 +90,7 @@ def render(conclusion: Conclusion, evidence: Evidence) -> bytes:
     return exposition(_points(conclusion, evidence), drill)
 
 
-def exposition(points: Iterable[Point], drill: bool) -> bytes:
+def exposition(points: Iterable[MetricSample], drill: bool) -> bytes:
     """A figure that is unknown has no series."""
     registry, gauges = CollectorRegistry(), dict[str, Gauge]()
     for name, labels, value in points:
@@ -107,7 +107,7 @@ def exposition(points: Iterable[Point], drill: bool) -> bytes:
 
 
 class MetricsFile(FileSink):
-    patience_s = 10.0
+    close_timeout_s = 10.0
 
     def __init__(self, path: Path, warn: Warn, live: bool) -> None:
         super().__init__("the metrics file", path, warn)

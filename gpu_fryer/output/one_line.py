@@ -1,12 +1,16 @@
 """A verdict in one line: for Nagios, node-problem-detector, a drain reason or a pod's message."""
 
 from datetime import timedelta
+from functools import partial
+from pathlib import Path
 from textwrap import shorten
 
-from gpu_fryer.codes import Code
-from gpu_fryer.conclusions import Conclusion, Finding, Verdict
+from gpu_fryer.evidence.run import Evidence
+from gpu_fryer.files import is_stream
 from gpu_fryer.output import summary, text
-from gpu_fryer.verdict.evidence import Evidence
+from gpu_fryer.output.sink import Sink, Warn
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import Conclusion, Finding, Verdict
 
 NAGIOS_UNKNOWN = 3
 _NAGIOS_STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
@@ -75,3 +79,18 @@ def fault_line(finding: Finding) -> str:
 def verdict_line(verdict: Verdict) -> bytes:
     worst = [f": {finding.message}" for finding in verdict.findings[:1] if verdict.exit_code]
     return _line(summary.banner(verdict) + "".join(worst), _VERDICT_BYTES)
+
+
+class VerdictFile(Sink):
+    """It is written in place, as a pod's termination message is a mount that cannot be replaced."""
+
+    def __init__(self, path: Path, warn: Warn) -> None:
+        super().__init__(f"the verdict file {path}", warn)
+        self._path = path
+
+    def conclude(self, conclusion: Conclusion, evidence: Evidence) -> None:
+        self.submit(partial(self._write, verdict_line(conclusion.verdict)))
+
+    def _write(self, line: bytes) -> None:
+        with self._path.open("ab" if is_stream(self._path) else "wb") as file:
+            file.write(line)

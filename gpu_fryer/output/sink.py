@@ -6,21 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from gpu_fryer.conclusions import Conclusion
-from gpu_fryer.events import (
-    Digest,
-    Observation,
-    Progress,
-)
+from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.files import require_writable
-from gpu_fryer.processes.backstage import Backstage
-from gpu_fryer.verdict.evidence import Evidence
+from gpu_fryer.processes.threads import WriterThread
+from gpu_fryer.records.conclusions import Conclusion
+from gpu_fryer.records.events import Digest, Observation, Progress
 
 Warn = Callable[[str], None]
 
 
-class Sink(Backstage):
-    patience_s = 3.0
+class Sink(WriterThread):
+    close_timeout_s = 3.0
     """How long after the verdict it may still take."""
 
     def __init__(self, what: str, warn: Warn) -> None:

@@ -5,11 +5,18 @@ from datetime import timedelta
 from operator import attrgetter
 from textwrap import wrap
 
-from gpu_fryer.conclusions import Conclusion, Finding, GpuResult, GpuVerdict, Results, Verdict
-from gpu_fryer.events import Check, CheckResult, Gpu, LastBurn, Status
+from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.output.text import drill_mark, drill_notice, figure, some, who
+from gpu_fryer.records.conclusions import (
+    Conclusion,
+    Finding,
+    GpuResult,
+    GpuVerdict,
+    Results,
+    Verdict,
+)
+from gpu_fryer.records.events import Check, CheckResult, Gpu, LastBurn, Status
 from gpu_fryer.units import size_text
-from gpu_fryer.verdict.evidence import Evidence
 
 HEADLINES: dict[Status, str] = {
     "healthy": "All GPUs seem healthy",

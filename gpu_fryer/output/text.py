@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpu_fryer.conclusions import Finding
-from gpu_fryer.events import (
+from gpu_fryer.records.conclusions import Finding
+from gpu_fryer.records.events import (
     DetectedGpus,
     FeatureDetection,
     Incident,

@@ -12,9 +12,9 @@ from typing import TypeVar
 
 import msgspec
 
-from gpu_fryer.errors import Obstacle
-from gpu_fryer.messages import Failure, Message
-from gpu_fryer.processes import STOP_SIGNALS, link, signal_name
+from gpu_fryer.errors import FindingError
+from gpu_fryer.processes import STOP_SIGNALS, channel, signal_name
+from gpu_fryer.processes.protocol import Failure, Hello, Message
 
 # A process that is stuck in the driver outlasts SIGKILL, so no wait for one is unbounded.
 EXIT_WAIT_S = 3.0
@@ -60,18 +60,18 @@ class Child:
             self.channel.send(msgspec.json.encode(message))
 
     async def receive(self, timeout_s: float | None) -> Message:
-        """The next message. Raises TimeoutError, ChildGone, or the Obstacle that the child met."""
+        """The next message. Raises TimeoutError, ChildGone, or the FindingError that the child met."""
         async with asyncio.timeout(timeout_s):
             try:
-                data = await self._loop.sock_recv(self.channel, link.MAX_MESSAGE_BYTES)
+                data = await self._loop.sock_recv(self.channel, channel.MAX_MESSAGE_BYTES)
             except ConnectionResetError:
                 # It died with orders unread. Linux says so once, ahead of its last messages.
-                data = await self._loop.sock_recv(self.channel, link.MAX_MESSAGE_BYTES)
+                data = await self._loop.sock_recv(self.channel, channel.MAX_MESSAGE_BYTES)
         if not data:
             raise ChildGone
-        message = link.DECODER.decode(data)
+        message = channel.DECODER.decode(data)
         if isinstance(message, Failure):
-            raise Obstacle(message.code, message.message)
+            raise FindingError(message.code, message.message)
         return message
 
     async def expect(self, kind: type[M], timeout_s: float | None) -> M:
@@ -86,7 +86,7 @@ class Child:
         elif not self.pid:
             self.channel.shutdown(socket.SHUT_RDWR)  # it exits when it tries to say Hello
 
-    async def departed(self) -> "Child":
+    async def wait_exit(self) -> "Child":
         """After ChildGone: the process whose end closed the channel, once it has its status."""
         dead = self if self.pid or not self.forked_by else self.forked_by
         await dead.exited()
@@ -114,33 +114,33 @@ class Child:
     def output(self) -> str:
         return self._tail.decode(errors="replace")
 
-    def has_spoken(self) -> bool:
+    def has_message(self) -> bool:
         return bool(select.select([self.channel], [], [], 0)[0])
 
-    def obituary(self) -> str:
+    def exit_description(self) -> str:
         """How it ended and what it last wrote, to follow its name in a sentence."""
         if self.signal:
             text = f"was ended by {self.signal}"
         else:
             text = "vanished" if self.exit_code is None else f"exited with code {self.exit_code}"
-        output = " ".join(self.output[-link.MAX_TEXT_CHARS :].split())
+        output = " ".join(self.output[-channel.MAX_TEXT_CHARS :].split())
         return f"{text}; its last output: {output}" if output else text
 
 
-class Family:
+class ProcessTable:
     """Every process that the run has started and that has not been reaped."""
 
     def __init__(self) -> None:
         self.living: dict[int, Child] = {}
         self._unclaimed: dict[int, int] = {}
-        link.adopt_orphans()
+        channel.adopt_orphans()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
     def spawn(
         self, module: str, *arguments: str, environment: Mapping[str, str] = os.environ
     ) -> Child:
         child = Child()
-        channel, output = child.far_fds
+        channel_fd, output = child.far_fds
         pid = os.posix_spawn(
             sys.executable,
             [sys.executable, "-P", "-m", module, str(os.getpid()), *arguments],
@@ -148,7 +148,7 @@ class Family:
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, output, 1),
                 (os.POSIX_SPAWN_DUP2, output, 2),
-                (os.POSIX_SPAWN_DUP2, channel, link.CHANNEL_FD),
+                (os.POSIX_SPAWN_DUP2, channel_fd, channel.CHANNEL_FD),
             ],
             # Terminals and schedulers signal the whole job, and it is for the parent to act.
             setsigmask=STOP_SIGNALS,
@@ -178,3 +178,34 @@ class Family:
         """Kill them all, and return the PIDs of those that would not die."""
         await asyncio.gather(*(child.end() for child in self.living.values()))
         return list(self.living)
+
+
+class ForkServerClient:
+    def __init__(
+        self, processes: ProcessTable, module: str, environment: Mapping[str, str] = os.environ
+    ) -> None:
+        self._processes, self._module, self._environment = processes, module, environment
+        self._server: Child | None = None
+
+    def start(self) -> Child:
+        """The server, which is started if it is not running."""
+        if not self._server or self._server.status.done():
+            self._server = self._processes.spawn(
+                "gpu_fryer.processes.fork_server", self._module, environment=self._environment
+            )
+        return self._server
+
+    def fork(self) -> Child:
+        """Ask for a child. This does not wait: wait_started() does."""
+        server = self.start()
+        child = Child(forked_by=server)
+        # If the server has just died, the child's channel closes unanswered.
+        with suppress(OSError):
+            socket.send_fds(server.channel, [b"fork"], child.far_fds)
+        child.close_far_fds()
+        return child
+
+    async def wait_started(self, child: Child, timeout_s: float) -> int:
+        pid = (await child.expect(Hello, timeout_s)).pid
+        self._processes.claim(child, pid)
+        return pid

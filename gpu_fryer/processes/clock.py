@@ -11,7 +11,7 @@ _PULSE_S = 0.25
 _SUSPENDED_AFTER_S = 2.0
 
 
-class AwakeLoop(asyncio.SelectorEventLoop):
+class SuspendAwareLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self.suspended_s = 0.0
         self._last_seen = time.monotonic()

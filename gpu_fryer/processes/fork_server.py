@@ -13,29 +13,29 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from gpu_fryer.messages import Hello
-from gpu_fryer.processes.link import Link
+from gpu_fryer.processes.channel import ParentChannel
+from gpu_fryer.processes.protocol import Hello
 
 
-def _become_child(channel_fd: int, output_fd: int, serve: Callable[[Link], None]) -> NoReturn:
+def _run_child(channel_fd: int, output_fd: int, serve: Callable[[ParentChannel], None]) -> NoReturn:
     try:
         os.dup2(output_fd, 1)
         os.dup2(output_fd, 2)
-        go_between = os.getpid()
+        intermediate = os.getpid()
         if os.fork():
             os._exit(0)
-        while os.getppid() == go_between:
+        while os.getppid() == intermediate:
             time.sleep(0.001)
-        link = Link(channel_fd)
-        link.send(Hello(os.getpid()))
-        with link.reporting_failure():
-            serve(link)
+        channel = ParentChannel(channel_fd)
+        channel.send(Hello(os.getpid()))
+        with channel.reporting_failure():
+            serve(channel)
     finally:
         os._exit(0)
 
 
 def main(module: str) -> None:
-    requests = Link().socket
+    requests = ParentChannel().socket
     # A collection would slow the import down, and later copy the pages that children share.
     gc.disable()
     serve = importlib.import_module(module).serve
@@ -43,12 +43,12 @@ def main(module: str) -> None:
     gc.enable()
 
     while fds := socket.recv_fds(requests, 1, 2)[1]:
-        if not (go_between := os.fork()):
+        if not (intermediate := os.fork()):
             requests.close()
-            _become_child(fds[0], fds[1], serve)
+            _run_child(fds[0], fds[1], serve)
         for fd in fds:
             os.close(fd)
-        os.waitpid(go_between, 0)
+        os.waitpid(intermediate, 0)
 
 
 if __name__ == "__main__":

@@ -5,23 +5,22 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import get_args
 
-from gpu_fryer.codes import Code
-from gpu_fryer.errors import Obstacle
-from gpu_fryer.events import DriverState, Incident, Sample, Throttle, Xid
-from gpu_fryer.messages import Attach, Card, Driver, Read, Reading
-from gpu_fryer.processes.children import Child, ChildGone
+from gpu_fryer.errors import FindingError
+from gpu_fryer.evidence.limits import SENSORS_SILENT_S
+from gpu_fryer.planning.settings import SensorFault
+from gpu_fryer.processes.children import Child, ChildGone, ForkServerClient
 from gpu_fryer.processes.clock import now
-from gpu_fryer.processes.forker import Forker
-from gpu_fryer.settings import SensorFault
-from gpu_fryer.simulation import distort
-from gpu_fryer.verdict.limits import SENSORS_SILENT_S
+from gpu_fryer.processes.protocol import Attach, Card, Driver, Read, Reading
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import DriverState, Incident, Sample, Throttle, Xid
+from gpu_fryer.sensors.simulated import apply_sensor_faults
 
 # Without persistence mode, NVML takes seconds per GPU to start.
 DRIVER_WAIT_S = 30.0
 IDENTITY_WAIT_S = 10.0
 ANSWER_WAIT_S = 4.0
 # Monitoring systems give `status` about 5 s, and one stuck card must not hide the others.
-_HURRIED_WAIT_S = 3.0
+_SHORT_TIMEOUT_S = 3.0
 _PERIOD_S = 0.25
 # The driver's state takes many calls to read, and its counters miss nothing in between.
 _STATE_PERIOD_S = 5.0
@@ -38,9 +37,9 @@ def _incident(code: Code, message: object) -> Incident:
 
 
 class Monitor:
-    def __init__(self, pollers: Forker, order: Attach, hurried: bool) -> None:
-        self._identity_wait_s = _HURRIED_WAIT_S if hurried else IDENTITY_WAIT_S
-        self._answer_wait_s = _HURRIED_WAIT_S if hurried else ANSWER_WAIT_S
+    def __init__(self, pollers: ForkServerClient, order: Attach, short_timeouts: bool) -> None:
+        self._identity_wait_s = _SHORT_TIMEOUT_S if short_timeouts else IDENTITY_WAIT_S
+        self._answer_wait_s = _SHORT_TIMEOUT_S if short_timeouts else ANSWER_WAIT_S
         self._pollers, self._order = pollers, order
         self._poller = self._start_poller()
         self._window: list[Reading] = []
@@ -65,7 +64,7 @@ class Monitor:
 
     async def driver(self) -> Driver:
         try:
-            await self._pollers.greet(self._poller, DRIVER_WAIT_S)
+            await self._pollers.wait_started(self._poller, DRIVER_WAIT_S)
             return await self._poller.expect(Driver, DRIVER_WAIT_S)
         except (TimeoutError, ChildGone) as error:
             raise await self._silence(error, DRIVER_WAIT_S) from error
@@ -76,12 +75,12 @@ class Monitor:
         except (TimeoutError, ChildGone) as error:
             raise await self._silence(error, self._identity_wait_s) from error
 
-    async def _silence(self, error: Exception, waited_s: float = 0) -> Obstacle:
+    async def _silence(self, error: Exception, waited_s: float = 0) -> FindingError:
         if isinstance(error, TimeoutError):
             self.close()
-            return Obstacle(Code.SENSORS_SILENT, f"NVML gave no answer within {waited_s:.0f} s")
-        dead = await self._poller.departed()
-        return Obstacle(Code.SENSORS_SILENT, f"the NVML reader {dead.obituary()}")
+            return FindingError(Code.SENSORS_SILENT, f"NVML gave no answer within {waited_s:.0f} s")
+        dead = await self._poller.wait_exit()
+        return FindingError(Code.SENSORS_SILENT, f"the NVML reader {dead.exit_description()}")
 
     def close(self) -> None:
         self._poller.kill()
@@ -95,11 +94,11 @@ class Monitor:
                 await self._poll(report)
             except ChildGone as error:
                 self._trouble = str(await self._silence(error))
-            except Obstacle as obstacle:
-                self._trouble = str(obstacle)
-                if obstacle.code.severity == "unhealthy":
+            except FindingError as error:
+                self._trouble = str(error)
+                if error.code.severity == "unhealthy":
                     self.failed = True
-                    return report(_incident(obstacle.code, obstacle))
+                    return report(_incident(error.code, error))
             report(_incident(Code.SENSORS_CRASHED, self._trouble))
         return None
 
@@ -110,7 +109,7 @@ class Monitor:
         found, known = (await self.identify()).gpu, self.card.gpu
         # NVML renumbers the cards when one drops off the bus.
         if not (found and known and found.uuid == known.uuid):
-            raise Obstacle(Code.SENSORS_SILENT, "NVML no longer lists it in the same place")
+            raise FindingError(Code.SENSORS_SILENT, "NVML no longer lists it in the same place")
 
     async def _poll(self, report: Callable[[Report], None]) -> None:
         while True:
@@ -119,7 +118,7 @@ class Monitor:
             if with_state := bool(waiters or self.latest.fault) or now() >= self._state_due:
                 self._state_due = now() + _STATE_PERIOD_S
             self._poller.send(Read(self.loaded, with_state))
-            reading = distort(await self._poller.expect(Reading, None), self.faults)
+            reading = apply_sensor_faults(await self._poller.expect(Reading, None), self.faults)
             self._trouble = reading.error or "NVML calls do not return"
             if not self.failed and (failure := self._failure(reading)):
                 self.failed = True
@@ -160,7 +159,7 @@ class Monitor:
             return await asyncio.wait_for(waiter, self._answer_wait_s)
         except TimeoutError:
             message = f"its sensors stopped answering: {self._trouble}"
-            raise Obstacle(Code.SENSORS_SILENT, message) from None
+            raise FindingError(Code.SENSORS_SILENT, message) from None
         finally:
             self._waiters.remove(waiter)
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from gpu_fryer import selection
 from gpu_fryer.errors import BadCommand
+from gpu_fryer.evidence.run import Evidence
+from gpu_fryer.planning import selection
 from gpu_fryer.state.history import Clearing, History
-from gpu_fryer.state.ledger import Ledger
+from gpu_fryer.state.last_burns import LastBurns
 from gpu_fryer.state.store import Store
-from gpu_fryer.verdict.evidence import Evidence
 
 
 class Target(NamedTuple):
@@ -48,14 +48,14 @@ def gpu_targets(entries: Sequence[str], evidence: Evidence, store: Store) -> Ite
             yield from (Target(uuid, gpu.index) for uuid in (gpu.uuid, gpu.mig_parent) if uuid)
 
 
-def node_targets(evidence: Evidence, ledger: Ledger) -> Iterator[Target]:
+def node_targets(evidence: Evidence, last_burns: LastBurns) -> Iterator[Target]:
     """The faults that stand against all its GPUs, and those of its cards that are missing."""
     if evidence.cards is not None:
         yield from (Target(uuid, only_the_nodes=True) for uuid in evidence.cards)
-        yield from map(Target, ledger.missing_with_faults(evidence.cards))
+        yield from map(Target, last_burns.missing_with_faults(evidence.cards))
 
 
-def clear(target: Target, reason: str, ledger: Ledger, history: History) -> list[str]:
+def clear(target: Target, reason: str, last_burns: LastBurns, history: History) -> list[str]:
     """Returns the codes of what stood. Nothing is cleared unless the history says so first."""
 
     def enter(codes: list[str]) -> None:
@@ -64,7 +64,7 @@ def clear(target: Target, reason: str, ledger: Ledger, history: History) -> list
             target.uuid, Clearing(at=at, user=user_name(), reason=reason, codes=codes)
         )
 
-    return ledger.clear(target.uuid, target.only_the_nodes, target.remembers_bit_errors, enter)
+    return last_burns.clear(target.uuid, target.only_the_nodes, target.remembers_bit_errors, enter)
 
 
 def user_name() -> str:

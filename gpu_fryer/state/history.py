@@ -2,15 +2,61 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from statistics import median
 
 import msgspec
+from msgspec import Struct
 
-from gpu_fryer.events import Baseline, Gpu
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.run import GpuEvidence, Measured
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import Finding
+from gpu_fryer.records.events import Baseline, Gpu, Status, Workload
 from gpu_fryer.state.store import Store
-from gpu_fryer.verdict.history import Point, baselines
 
 MAX_POINTS = 1000
 _PREFIX = "history-"
+
+
+class HistoryEntry(Struct, kw_only=True):
+    started_at: str
+    seed: int
+    host: str
+    name: str | None
+    status: Status
+    codes: list[str]
+    speeds: list[Measured]
+    temp_max: int | None
+    power_w: float | None
+
+
+def history_entry_of(seen: GpuEvidence, status: Status, findings: list[Finding]) -> HistoryEntry:
+    of_the_run = [f for f in findings if f.gpu_idx is None and f.severity != "warning"]
+    its_own = [f for f in findings if f.gpu_idx == seen.gpu.index]
+    return HistoryEntry(
+        started_at=seen.run.started_at,
+        seed=seen.run.seed,
+        host=seen.run.host,
+        name=seen.gpu.name,
+        status=status,
+        codes=[finding.code.value for finding in its_own + of_the_run],
+        speeds=list(seen.measured_speeds()),
+        temp_max=seen.sensors.temp_celsius.most,
+        power_w=seen.sensors.power_w.mean,
+    )
+
+
+def baselines(gpu_idx: int, points: Sequence[HistoryEntry], duration_s: int) -> Iterator[Baseline]:
+    """The median of its healthy runs. Those that had drifted would drag it after them."""
+    past: dict[Workload, list[float]] = {}
+    for point in points:
+        sound = point.status == "healthy" and Code.DRIFTED.value not in point.codes
+        for speed in point.speeds:
+            if sound and speed.workload.duration_s == duration_s:
+                past.setdefault(speed.workload, []).append(speed.flops)
+    for workload, speeds in past.items():
+        if len(speeds) >= limits.MIN_BASELINE_RUNS:
+            yield Baseline(gpu_idx, workload, median(speeds), len(speeds))
 
 
 class Clearing(msgspec.Struct, kw_only=True):
@@ -24,7 +70,7 @@ class Clearing(msgspec.Struct, kw_only=True):
 
 class Past(msgspec.Struct, kw_only=True):
     schema: int = 1
-    points: list[Point]
+    points: list[HistoryEntry]
     clears: list[Clearing] = []
 
 
@@ -45,7 +91,7 @@ class History:
 
         self._store.update(_PREFIX + uuid, Past, changed)
 
-    def enter(self, uuid: str, *new: Point) -> None:
+    def enter(self, uuid: str, *new: HistoryEntry) -> None:
         """A run's later word replaces its earlier one."""
         runs = {(point.started_at, point.seed) for point in new}
 

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import msgspec
 
-from gpu_fryer.events import Run
-from gpu_fryer.files import make_folder, replace_file
+from gpu_fryer.files import make_directory, replace_file
+from gpu_fryer.records.events import Run
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -68,7 +68,7 @@ class Store:
         if self._holds_the_lock:
             yield
             return
-        make_folder(self.folder, shared=True)
+        make_directory(self.folder, shared=True)
         folder, self._holds_the_lock = os.open(self.folder, os.O_RDONLY), True
         try:
             with suppress(OSError):  # Lustre may be mounted without locks

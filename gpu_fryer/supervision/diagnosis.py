@@ -5,18 +5,18 @@ from contextlib import suppress
 
 import psutil
 
-from gpu_fryer.codes import Code
-from gpu_fryer.cuda_errors import classify, is_own_fault
-from gpu_fryer.events import WorkerState
+from gpu_fryer.nvidia.cuda_errors import classify, is_own_fault
 from gpu_fryer.processes.children import Child
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import WorkerState
 
 _CRASH_SIGNALS = {None, "SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGSYS", "SIGTRAP"}
 
 
-def of_death(
+def classify_exit(
     dead: Child, oom_kill: bool, under_load: bool, in_collective: bool
 ) -> tuple[WorkerState, Code, str]:
-    message = f"its worker {dead.obituary()}"
+    message = f"its worker {dead.exit_description()}"
     if dead.signal == "SIGKILL":
         message += " (by the OOM killer)" if oom_kill else " (no OOM kill was counted)"
     if dead.signal not in _CRASH_SIGNALS:
@@ -35,7 +35,7 @@ def _read_bytes(process: psutil.Process) -> int:
     return process.io_counters().read_bytes if hasattr(process, "io_counters") else 0
 
 
-async def excuse_for_silence(worker: Child) -> str | None:
+async def stall_reason_outside_gpu(worker: Child) -> str | None:
     with suppress(psutil.Error):
         process = psutil.Process(worker.pid)
         if process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):

@@ -5,14 +5,14 @@ import hashlib
 import os
 import socket
 
-from gpu_fryer.codes import Code
-from gpu_fryer.errors import Obstacle
-from gpu_fryer.events import Gpu
-from gpu_fryer.messages import Reading, Usage
+from gpu_fryer.errors import FindingError
+from gpu_fryer.planning.settings import Settings
 from gpu_fryer.processes.clock import now
+from gpu_fryer.processes.protocol import Reading, Usage
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import Gpu
 from gpu_fryer.sensors.monitor import Monitor
-from gpu_fryer.settings import Settings
-from gpu_fryer.supervision.roster import Roster
+from gpu_fryer.supervision.inventory import Inventory
 from gpu_fryer.units import GIB, size_text
 
 # In a container NVML may hide other jobs' processes, but not their memory. A desktop holds less.
@@ -23,7 +23,7 @@ _CONTEXT_BYTES = 2 * GIB
 _CLEARING_S = 2.0
 
 
-def company(reading: Reading, gpu: Gpu, own_bytes: int | None) -> str | None:
+def other_users(reading: Reading, gpu: Gpu, own_bytes: int | None) -> str | None:
     """The sign that someone else is on the GPU. `own_bytes` is None if we have no context there.
 
     PIDs are of no use, as they may be another namespace's. Nor is utilisation, which lags.
@@ -39,9 +39,9 @@ def company(reading: Reading, gpu: Gpu, own_bytes: int | None) -> str | None:
 
 async def require_idle(monitor: Monitor, gpu: Gpu, own_bytes: int | None) -> None:
     deadline = now() + _CLEARING_S
-    while sign := company(await monitor.fresh_reading(), gpu, own_bytes):
+    while sign := other_users(await monitor.fresh_reading(), gpu, own_bytes):
         if now() > deadline:
-            raise Obstacle(Code.GPU_BUSY, f"it was left alone: {sign}")
+            raise FindingError(Code.GPU_BUSY, f"it was left alone: {sign}")
         await asyncio.sleep(0.2)
 
 
@@ -61,20 +61,24 @@ def lock(gpu: Gpu, settings: Settings) -> socket.socket:
         holder.bind(f"\0gpu-fryer/{scope}/{gpu.uuid}")
     except OSError as error:
         holder.close()
-        raise Obstacle(Code.GPU_LOCKED, "another gpu-fryer run is burning it") from error
+        raise FindingError(Code.GPU_LOCKED, "another gpu-fryer run is burning it") from error
     return holder
 
 
-async def require_free_node(roster: Roster, settings: Settings) -> None:
+async def require_free_node(inventory: Inventory, settings: Settings) -> None:
     """A burn beside a job takes power, cooling and links from it."""
 
     async def look_at(gpu: Gpu) -> None:
         try:
             lock(gpu, settings).close()
-            await require_idle(roster.monitors[gpu.index], gpu, None)
-        except Obstacle as obstacle:
+            await require_idle(inventory.monitors[gpu.index], gpu, None)
+        except FindingError as error:
             # Sensors that do not answer are no reason to skip, and will be reported.
-            if obstacle.code is not Code.SENSORS_SILENT:
-                raise Obstacle(Code.NODE_BUSY, "the node was skipped, as a GPU is in use") from None
+            if error.code is not Code.SENSORS_SILENT:
+                raise FindingError(
+                    Code.NODE_BUSY, "the node was skipped, as a GPU is in use"
+                ) from None
 
-    await asyncio.gather(*(look_at(gpu) for gpu in roster.gpus if gpu.index in roster.monitors))
+    await asyncio.gather(
+        *(look_at(gpu) for gpu in inventory.gpus if gpu.index in inventory.monitors)
+    )

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from gpu_fryer.fleet.rows import Row
-from gpu_fryer.sweep import outcome, slurm
-from gpu_fryer.sweep.state import Job
+from gpu_fryer.fleet.rows import NodeRow
+from gpu_fryer.slurm import commands as slurm
+from gpu_fryer.slurm.drain_policy import REASON_PREFIX
+from gpu_fryer.sweep import outcome
+from gpu_fryer.sweep.sweep_state import Job
 
-REASON_PREFIX = "gpu-fryer: "
 
-
-def drain(rows: Sequence[Row], jobs: Mapping[str, Job], say: Callable[[str], None]) -> None:
+def drain(rows: Sequence[NodeRow], jobs: Mapping[str, Job], say: Callable[[str], None]) -> None:
     """Once for each job, so that a node which was mended and resumed stays in service."""
     nodes = cache(slurm.nodes)
     for row in rows:

@@ -5,14 +5,14 @@ import time
 from collections.abc import Sequence
 from typing import Protocol
 
-from gpu_fryer.codes import Code
-from gpu_fryer.fleet.rows import Row
+from gpu_fryer.fleet.rows import NodeRow
 from gpu_fryer.fleet.view import Fleet, view
 from gpu_fryer.processes import STOP_SIGNALS
+from gpu_fryer.records.codes import Code
+from gpu_fryer.slurm.commands import SlurmError
 from gpu_fryer.sweep import draining, outcome
-from gpu_fryer.sweep.folder import Folder
-from gpu_fryer.sweep.slurm import SlurmError
-from gpu_fryer.sweep.state import Job
+from gpu_fryer.sweep.directory import SweepDirectory
+from gpu_fryer.sweep.sweep_state import Job
 from gpu_fryer.sweep.tracker import Tracker
 
 # A short sweep is polled briskly, and a long one spares the controller.
@@ -29,7 +29,7 @@ class Audience(Protocol):
 
     def progress(self, jobs: Sequence[Job]) -> None: ...
 
-    def finished(self, row: Row) -> None: ...
+    def finished(self, row: NodeRow) -> None: ...
 
     def cancelled(self, nodes: dict[str, list[str]]) -> None:
         """By the phase that each was in."""
@@ -37,13 +37,13 @@ class Audience(Protocol):
 
 class Launcher:
     def __init__(
-        self, folder: Folder, audience: Audience, drain: bool = False, owner: bool = True
+        self, folder: SweepDirectory, audience: Audience, drain: bool = False, owner: bool = True
     ) -> None:
         """Only the owner of the folder's lock writes its state."""
         self._folder, self._audience, self._drains, self._owner = folder, audience, drain, owner
         self._jobs = {job.node: job for job in folder.state.jobs}
         self._tracker = Tracker(folder, self._save)
-        self._rows: dict[str, Row] = {}
+        self._rows: dict[str, NodeRow] = {}
         self._lagging_since: dict[str, float] = {}
         self._signals: list[int] = []
         self._complaints: set[str] = set()
@@ -129,7 +129,7 @@ class Launcher:
             self._tracker.poll()
         return True
 
-    def _drain(self, rows: Sequence[Row]) -> None:
+    def _drain(self, rows: Sequence[NodeRow]) -> None:
         if self._drains:
             draining.drain(rows, self._jobs, self._complain)
             self._save()

@@ -6,19 +6,19 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gpu_fryer.codes import Code
-from gpu_fryer.conclusions import EXIT_CODES
 from gpu_fryer.fleet import files
-from gpu_fryer.fleet.rows import JobFacts, Row
-from gpu_fryer.fleet.superseding import standing
+from gpu_fryer.fleet.rows import JobFacts, NodeRow
+from gpu_fryer.fleet.superseding import not_superseded
+from gpu_fryer.logs.tails import tail_of
 from gpu_fryer.output.one_line import fault_line
 from gpu_fryer.processes import signal_name
-from gpu_fryer.reading.tails import tail_of
-from gpu_fryer.sweep.folder import Folder
-from gpu_fryer.sweep.state import FORGOTTEN, Job
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import EXIT_CODES
+from gpu_fryer.sweep.directory import SweepDirectory
+from gpu_fryer.sweep.sweep_state import FORGOTTEN, Job
 
 
-def rows_of(folder: Folder, jobs: Sequence[Job] | None = None) -> list[Row]:
+def rows_of(folder: SweepDirectory, jobs: Sequence[Job] | None = None) -> list[NodeRow]:
     jobs = folder.state.jobs if jobs is None else jobs
     folder.look_again()
     paths = [path for path in map(folder.record_of, jobs) if path.exists()]
@@ -26,12 +26,12 @@ def rows_of(folder: Folder, jobs: Sequence[Job] | None = None) -> list[Row]:
     return [_row(folder, job, found.get(folder.record_of(job))) for job in jobs]
 
 
-def is_whole(row: Row) -> bool:
+def is_whole(row: NodeRow) -> bool:
     return bool(row.started_at) and not row.shows(Code.CUT_OFF)
 
 
-def _row(folder: Folder, job: Job, recorded: Row | None) -> Row:
-    row = recorded or Row(node=job.node, simulated=folder.state.request.simulated)
+def _row(folder: SweepDirectory, job: Job, recorded: NodeRow | None) -> NodeRow:
+    row = recorded or NodeRow(node=job.node, simulated=folder.state.request.simulated)
     row.node, row.job = job.node, _facts(folder, job)
     # The code 137 is not taken for an OOM kill: Slurm has a state for that.
     as_recorded = job.state in ("COMPLETED", FORGOTTEN) or not job.over
@@ -47,15 +47,15 @@ def _row(folder: Folder, job: Job, recorded: Row | None) -> Row:
     return row
 
 
-def _clears_earlier(folder: Folder, job: Job, row: Row) -> bool:
+def _clears_earlier(folder: SweepDirectory, job: Job, row: NodeRow) -> bool:
     """Whether this attempt passed, and could have seen each fault of the earlier ones again."""
     attempts = (folder.record_of(replace(job, attempt=each)) for each in range(1, job.attempt))
     earlier = [files.read(path).rows[0] for path in attempts if path.exists()]
     failed = [replace(each, node=job.node) for each in earlier if each.status == "unhealthy"]
-    return row.status == "healthy" and list(standing([row, *failed])) == [row]
+    return row.status == "healthy" and list(not_superseded([row, *failed])) == [row]
 
 
-def _facts(folder: Folder, job: Job) -> JobFacts:
+def _facts(folder: SweepDirectory, job: Job) -> JobFacts:
     # A job that never ran shows 0, and one that could not be launched an error number of Slurm's.
     log, status = folder.log_of(job), job.wait_status
     has_log = log.exists()
@@ -70,7 +70,7 @@ def _facts(folder: Folder, job: Job) -> JobFacts:
     )
 
 
-def _story(folder: Folder, job: Job, facts: JobFacts, lacks_record: bool = False) -> str:
+def _story(folder: SweepDirectory, job: Job, facts: JobFacts, lacks_record: bool = False) -> str:
     parts = [str(facts)]
     if not job.over:
         parts.append("it had not ended when a launcher last looked: sweep again to follow it")
@@ -89,6 +89,6 @@ def _story(folder: Folder, job: Job, facts: JobFacts, lacks_record: bool = False
     return "; ".join(parts)
 
 
-def fault_of(row: Row) -> str | None:
+def fault_of(row: NodeRow) -> str | None:
     """The first thing that makes it unhealthy."""
     return fault_line(row.findings[0]) if row.status == "unhealthy" else None

@@ -6,12 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpu_fryer import hostlist
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.fleet import hostlist
 from gpu_fryer.fleet.view import view
-from gpu_fryer.sweep import outcome, slurm, submission
-from gpu_fryer.sweep.folder import Folder, lock
-from gpu_fryer.sweep.state import Job, Request, State
+from gpu_fryer.slurm import commands as slurm
+from gpu_fryer.sweep import outcome, submission
+from gpu_fryer.sweep.directory import SweepDirectory, lock
+from gpu_fryer.sweep.sweep_state import Job, Request, State
 from gpu_fryer.sweep.tracker import Tracker
 
 
@@ -21,14 +22,16 @@ def _take(path: Path) -> None:
         raise BadCommand(f"another launcher is following the sweep in {path}")
 
 
-def _prepare(folder: Folder) -> Folder:
+def _prepare(folder: SweepDirectory) -> SweepDirectory:
     for each in (folder.records, folder.logs):
         each.mkdir(exist_ok=True)
     folder.save()
     return folder
 
 
-def start(path: Path, names: list[str], request: Request, known: dict[str, slurm.Node]) -> Folder:
+def start(
+    path: Path, names: list[str], request: Request, known: dict[str, slurm.Node]
+) -> SweepDirectory:
     submission.require_possible(path, request)
     wanted = set((request.partition or "").split(",")) - {""}
     if lacking := wanted - {name for node in known.values() for name in node.partitions}:
@@ -40,18 +43,19 @@ def start(path: Path, names: list[str], request: Request, known: dict[str, slurm
         # Not every site declares its GPUs to Slurm.
         with_gpus = [node for node in members if node.gpus] or members
         names = sorted((node.name for node in with_gpus), key=hostlist.natural)
-    names = hostlist.as_spelt_in(known, names)
+    names = hostlist.match_names(known, names)
     if known.keys().isdisjoint(names):
         raise BadCommand(f"Slurm has none of these nodes: {hostlist.fold(names)[:200]}")
     _take(path)
     if any(
-        each.name in ("records", "logs", "cancelled", Folder.STATE_FILE) and not _is_empty(each)
+        each.name in ("records", "logs", "cancelled", SweepDirectory.STATE_FILE)
+        and not _is_empty(each)
         for each in path.iterdir()
     ):
         raise BadCommand(f"{path} holds another sweep's files: give --out a new folder")
     jobs = [Job(node=name) for name in names]
     return _prepare(
-        Folder(
+        SweepDirectory(
             path,
             State(
                 name=f"gpu-fryer-{os.urandom(4).hex()}",
@@ -69,12 +73,12 @@ def _is_empty(path: Path) -> bool:
 
 def resume(
     path: Path, names: list[str], burn: list[str], changes: dict[str, Any], rerun: bool
-) -> Folder:
+) -> SweepDirectory:
     """How jobs are placed may change. What is tested may not, or the rows would not compare."""
     _take(path)
-    folder = Folder.open(path)
+    folder = SweepDirectory.open(path)
     state, nodes = folder.state, [job.node for job in folder.state.jobs]
-    if names and set(hostlist.as_spelt_in(nodes, names)) != set(nodes):
+    if names and set(hostlist.match_names(nodes, names)) != set(nodes):
         raise BadCommand(
             f"{path} holds a sweep of {hostlist.fold(nodes)[:200]}: give --out a new folder"
         )
@@ -92,7 +96,7 @@ def resume(
     return folder
 
 
-def _renew(folder: Folder) -> None:
+def _renew(folder: SweepDirectory) -> None:
     """Give each node that has ended without a pass another job. Its earlier files stay."""
     rows = {row.node: row for row in view(outcome.rows_of(folder)).rows}
     folder.state.jobs = [

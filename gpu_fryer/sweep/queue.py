@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from gpu_fryer.sweep.slurm import Listing, Node
-from gpu_fryer.sweep.state import FORGOTTEN, UNSUBMITTED, Job, State
+from gpu_fryer.slurm.commands import Listing, Node
+from gpu_fryer.sweep.sweep_state import FORGOTTEN, UNSUBMITTED, Job, State
 
 # A job completes when its epilog has run, or never if a process is stuck in the driver.
 _COMPLETING_S = 300

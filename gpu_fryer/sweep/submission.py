@@ -8,10 +8,10 @@ import sysconfig
 from pathlib import Path
 
 from gpu_fryer.errors import BadCommand
+from gpu_fryer.slurm.commands import Node
 from gpu_fryer.state.store import default_state_dir
-from gpu_fryer.sweep.folder import Folder
-from gpu_fryer.sweep.slurm import Node
-from gpu_fryer.sweep.state import Job, Request
+from gpu_fryer.sweep.directory import SweepDirectory
+from gpu_fryer.sweep.sweep_state import Job, Request
 
 # Beyond DURATION: the burn's own deadlines, and the import of an image.
 _SPARE_MIN, _IMAGE_MIN = 10, 20
@@ -66,7 +66,7 @@ def _chooses_gpus(request: Request) -> bool:
     return _sets(request, r"--gres(=|$)|--gpus|-G")
 
 
-def options(folder: Folder, job: Job, node: Node) -> list[str]:
+def options(folder: SweepDirectory, job: Job, node: Node) -> list[str]:
     request = folder.state.request
     minutes = math.ceil(request.duration_s / 60) + _SPARE_MIN + _IMAGE_MIN * bool(request.image)
     usual = {
@@ -87,7 +87,7 @@ def options(folder: Folder, job: Job, node: Node) -> list[str]:
     ]
 
 
-def script(folder: Folder, job: Job, node: Node) -> str:
+def script(folder: SweepDirectory, job: Job, node: Node) -> str:
     request, lines = folder.state.request, ["#!/bin/sh"]
     arguments = shlex.join([f"--record={folder.record_of(job)}", *request.burn])
     lines += [f"export {name}={shlex.quote(text)}" for name, text in request.environment.items()]
@@ -115,7 +115,7 @@ def find_command() -> str:
     return f'command={own}; [ -x "$command" ] || command=gpu-fryer'
 
 
-def _in_the_image(folder: Folder, command: str, arguments: str) -> list[str]:
+def _in_the_image(folder: SweepDirectory, command: str, arguments: str) -> list[str]:
     """pyxis heeds only its last list of mounts, so the user's are joined with ours."""
     request = folder.state.request
     options, theirs = [], [os.environ.get("PYXIS_CONTAINER_MOUNTS", "")]

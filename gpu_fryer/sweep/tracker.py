@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from gpu_fryer.sweep import queue, slurm, submission
-from gpu_fryer.sweep.folder import Folder
-from gpu_fryer.sweep.slurm import Node, SlurmError
-from gpu_fryer.sweep.state import REFUSED, UNSUBMITTED, Job
+from gpu_fryer.slurm import commands as slurm
+from gpu_fryer.slurm.commands import Node, SlurmError
+from gpu_fryer.sweep import queue, submission
+from gpu_fryer.sweep.directory import SweepDirectory
+from gpu_fryer.sweep.sweep_state import REFUSED, UNSUBMITTED, Job
 
 # Submissions break off after this long, so that what has started is seen.
 _SUBMITTING_S = 5
@@ -15,7 +16,7 @@ _SUBMITTING_S = 5
 class Tracker:
     """Each method may raise SlurmError, and may be called again."""
 
-    def __init__(self, folder: Folder, save: Callable[[], None]) -> None:
+    def __init__(self, folder: SweepDirectory, save: Callable[[], None]) -> None:
         self._folder, self._state, self._save = folder, folder.state, save
         self._polled_at = time.monotonic()
         self.hurrying = False

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, get_args
 
-from gpu_fryer.events import Check
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.events import Check
 from gpu_fryer.verdict.rules.speed import peers, reference_floor
 
 _DRIVER_PARTS = {
@@ -48,13 +48,13 @@ def coverage(seen: GpuEvidence, evidence: Evidence) -> Coverage:
 def _of_the_burn(lists: Coverage, seen: GpuEvidence, evidence: Evidence) -> None:
     for load in seen.setup.loads if seen.setup else []:
         name = load.precision
-        lists.sort({name: name in seen.trends}, lists.not_run)
+        lists.sort({name: name in seen.speeds}, lists.not_run)
         lists.sort({f"{name} against a reference": reference_floor(seen, name)}, lists.unsupported)
         if not load.shifted:
             lists.unsupported.append(f"shifted rows in {name}")
     comparisons: dict[str, object] = {
-        "speed against peers": all(peers(seen, name, evidence) for name in seen.trends),
-        "speed over time": all(trend.early_and_late() for trend in seen.trends.values()),
+        "speed against peers": all(peers(seen, name, evidence) for name in seen.speeds),
+        "speed over time": all(tally.early_and_late() for tally in seen.speeds.values()),
     }
     lists.sort(comparisons, lists.not_run)
     sensors = seen.sensors

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from gpu_fryer.codes import Code
-from gpu_fryer.conclusions import (
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import (
     Conclusion,
     Finding,
     GpuVerdict,
@@ -15,10 +16,9 @@ from gpu_fryer.conclusions import (
     concerning,
     status_of,
 )
-from gpu_fryer.events import Check, Incident, Run
-from gpu_fryer.verdict import earlier
+from gpu_fryer.records.events import Check, Incident, Run
+from gpu_fryer.verdict import advice
 from gpu_fryer.verdict.coverage import coverage
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 from gpu_fryer.verdict.results import results
 from gpu_fryer.verdict.rules import bandwidth, driver, nvlink, sensors, speed, work
 
@@ -77,11 +77,11 @@ def conclude(evidence: Evidence) -> Conclusion:
     if not evidence.gpus and status_of(incidents) == "healthy":
         incidents.append(Incident(None, Code.NO_GPUS, "no GPU was found"))
     standing = {
-        index: earlier.standing_after(seen, incidents, evidence)
+        index: advice.standing_after(seen, incidents, evidence)
         for index, seen in evidence.gpus.items()
     }
     for index, seen in evidence.gpus.items():
-        incidents += earlier.earlier_incidents(seen, standing[index])
+        incidents += advice.earlier_incidents(seen, standing[index])
 
     gpus = [
         GpuVerdict(
@@ -95,7 +95,7 @@ def conclude(evidence: Evidence) -> Conclusion:
     ]
     findings = [_finding(incident, evidence) for incident in _said_once(incidents, len(gpus))]
     findings.sort(key=Finding.rank)
-    earlier.advise(findings, standing, evidence)
+    advice.advise(findings, standing, evidence)
     problems = (Problem(f.gpu_idx, f.code) for f in findings if f.severity != "warning")
     verdict = Verdict(
         status=status_of(incidents),

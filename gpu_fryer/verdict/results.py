@@ -1,8 +1,8 @@
 """The figures of a run."""
 
-from gpu_fryer.conclusions import BurnResult, GpuResult, Results
-from gpu_fryer.events import Throttle
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.conclusions import BurnResult, GpuResult, Results
+from gpu_fryer.records.events import Throttle
 
 
 def results(evidence: Evidence) -> Results:
@@ -34,7 +34,7 @@ def _result(seen: GpuEvidence) -> GpuResult:
         ),
         flops_avg=seen.speed.overall.flops if seen.setup else None,
         flops_stddev=seen.flops.stddev,
-        flops_by_precision={name: t.whole.overall.flops for name, t in seen.trends.items()},
+        flops_by_precision={name: t.whole.overall.flops for name, t in seen.speeds.items()},
         temp_avg=sensors.burn_temp_celsius.mean,
         memory_temp_max=sensors.memory_temp_celsius.most,
         power_avg_w=watts,

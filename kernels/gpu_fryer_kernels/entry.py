@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_fryer.codes import Code
-from gpu_fryer.errors import Obstacle
-from gpu_fryer.processes.link import Link
+from gpu_fryer.errors import FindingError
+from gpu_fryer.processes.channel import ParentChannel
+from gpu_fryer.records.codes import Code
 
 _import_error = None
 try:
@@ -14,10 +14,10 @@ except Exception as error:
     _import_error = error
 
 
-def serve(link: Link) -> None:
+def serve(channel: ParentChannel) -> None:
     if _import_error:
-        raise Obstacle(Code.WRONG_TORCH_BUILD, f"torch could not be imported: {_import_error}")
+        raise FindingError(Code.WRONG_TORCH_BUILD, f"torch could not be imported: {_import_error}")
     # So that the kernel takes a worker before it takes the supervisor.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    worker.serve(link)
+    worker.serve(channel)

@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from gpu_fryer.events import Check, Digest, LoadFacts, Work, WrongBytes, WrongResult
-from gpu_fryer.messages import Message, Waiting, Worked
+from gpu_fryer.processes.protocol import Heartbeat, Message, Worked
+from gpu_fryer.records.events import Check, Digest, LoadFacts, Work, WrongBytes, WrongResult
 from gpu_fryer_kernels.mismatch import Mismatch, WrongWord
 
 HEARTBEAT_S = 0.5
@@ -24,7 +24,7 @@ class Reporter:
     def heartbeat(self) -> None:
         if time.monotonic() - self._beat_at >= HEARTBEAT_S:
             self._beat_at = time.monotonic()
-            self._send(Waiting())
+            self._send(Heartbeat())
 
     def worked(self, work: Work) -> None:
         if self._unsent:

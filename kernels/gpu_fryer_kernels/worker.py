@@ -4,106 +4,108 @@ import signal
 import time
 from collections.abc import Iterator
 
-from gpu_fryer.cuda_errors import classify
-from gpu_fryer.errors import Obstacle
-from gpu_fryer.events import CheckResult
-from gpu_fryer.messages import (
-    Begun,
-    Drill,
-    Errand,
+from gpu_fryer.errors import FindingError
+from gpu_fryer.nvidia.cuda_errors import classify
+from gpu_fryer.processes.channel import ParentChannel
+from gpu_fryer.processes.protocol import (
+    CheckStarted,
     Finished,
+    InjectFault,
     Open,
+    PauseBurn,
     Prepare,
     Ready,
-    Rest,
+    RunCheck,
+    StartBurn,
     Stop,
-    Turn,
 )
-from gpu_fryer.processes.link import Link
-from gpu_fryer_kernels.bench import Bench
-from gpu_fryer_kernels.burn import Burn
+from gpu_fryer.records.events import CheckResult
 from gpu_fryer_kernels.checks import CHECKS
-from gpu_fryer_kernels.cuda import CudaDevice
-from gpu_fryer_kernels.device import Mark
+from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.devices.base import DeviceEvent
+from gpu_fryer_kernels.devices.cuda import CudaDevice
+from gpu_fryer_kernels.devices.simulated import SimulatedDevice
+from gpu_fryer_kernels.matmul.loop import MatmulLoop
 from gpu_fryer_kernels.reporter import HEARTBEAT_S, Reporter
-from gpu_fryer_kernels.simulated import SimulatedDevice
 
 
-def serve(link: Link) -> None:
-    order, bench = link.expect(Open), None
+def serve(channel: ParentChannel) -> None:
+    order, context = channel.expect(Open), None
     try:
         device = SimulatedDevice(order.model) if order.model else CudaDevice(order)
-        link.send(device.facts)
-        bench = Bench(device, link.expect(Prepare), Reporter(link.send, order.gpu.index))
-        link.send(Ready(bench.setup))
-        Worker(link, bench).run()
+        channel.send(device.facts)
+        context = CheckContext(
+            device, channel.expect(Prepare), Reporter(channel.send, order.gpu.index)
+        )
+        channel.send(Ready(context.setup))
+        WorkerLoop(channel, context).run()
     except (RuntimeError, AssertionError) as error:  # a CPU build of torch raises the latter
-        if code := classify(str(error), under_load=bench is not None):
-            raise Obstacle(code, str(error).strip().splitlines()[0]) from error
+        if code := classify(str(error), under_load=context is not None):
+            raise FindingError(code, str(error).strip().splitlines()[0]) from error
         raise
 
 
-class Worker:
-    def __init__(self, link: Link, bench: Bench) -> None:
-        self._link, self._bench = link, bench
-        self._turn: Turn | None = None
-        self._burn: Burn | None = None
-        self._errand: Iterator[None] | None = None
+class WorkerLoop:
+    def __init__(self, channel: ParentChannel, context: CheckContext) -> None:
+        self._channel, self._context = channel, context
+        self._turn: StartBurn | None = None
+        self._burn: MatmulLoop | None = None
+        self._check: Iterator[None] | None = None
 
     def run(self) -> None:
         while signal.SIGTERM not in signal.sigpending():
-            if not self._link.has_message(0 if self._turn or self._errand else HEARTBEAT_S):
+            if not self._channel.has_message(0 if self._turn or self._check else HEARTBEAT_S):
                 self._step()
                 continue
-            match self._link.receive():
-                case Drill(fault):
-                    self._bench.drills.start(fault)
-                case Turn() as turn:
+            match self._channel.receive():
+                case InjectFault(fault):
+                    self._context.injector.start(fault)
+                case StartBurn() as turn:
                     self._turn = turn
                     if counted_to := self._end_burn():
                         self._start_burn(turn, counted_to)
-                case Rest():
+                case PauseBurn():
                     self._turn = None
                     self._end_burn()
-                case Errand() as errand:
+                case RunCheck() as order:
                     self._end_burn()
-                    self._errand = self._run_errand(errand)
+                    self._check = self._run_check(order)
                 case Stop():
                     self._end_burn()
-                    return self._link.send(Finished())
+                    return self._channel.send(Finished())
         # A plain kill works, but schedulers send it to the whole job: lose no fault to it.
         self._end_burn()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         return None
 
     def _step(self) -> None:
-        if self._errand:
-            next(self._errand, None)
+        if self._check:
+            next(self._check, None)
         elif self._burn:
             return self._burn.step()
         elif self._turn:
             self._start_burn(self._turn, None)
-        return self._bench.reporter.heartbeat()
+        return self._context.reporter.heartbeat()
 
-    def _start_burn(self, turn: Turn, counted_to: Mark | None) -> None:
-        loads, worked = self._bench.burn_loads, self._bench.reporter.worked
+    def _start_burn(self, turn: StartBurn, counted_to: DeviceEvent | None) -> None:
+        loads, worked = self._context.burn_loads, self._context.reporter.worked
         load = loads[turn.number % len(loads)]
-        self._burn = Burn(self._bench, load, turn.seed, "burn", worked, counted_to)
+        self._burn = MatmulLoop(self._context, load, turn.seed, "burn", worked, counted_to)
 
-    def _end_burn(self) -> Mark | None:
+    def _end_burn(self) -> DeviceEvent | None:
         burn, self._burn = self._burn, None
         if not burn:
             return None
-        if "bitflip" in self._bench.drills.flips:
+        if "bitflip" in self._context.injector.flips:
             burn.step()
         counted_to = burn.finish()
-        self._bench.reporter.flush()
+        self._context.reporter.flush()
         return counted_to
 
-    def _run_errand(self, errand: Errand) -> Iterator[None]:
-        self._link.send(Begun(errand.check))
-        started, result = time.monotonic(), CheckResult(self._bench.reporter.gpu_idx, errand.check)
-        yield from CHECKS[errand.check](self._bench, errand, result)
+    def _run_check(self, order: RunCheck) -> Iterator[None]:
+        self._channel.send(CheckStarted(order.check))
+        started, result = time.monotonic(), CheckResult(self._context.reporter.gpu_idx, order.check)
+        yield from CHECKS[order.check](self._context, order, result)
         result.seconds = round(time.monotonic() - started, 3)
-        self._errand = None
-        self._link.send(result)
+        self._check = None
+        self._channel.send(result)

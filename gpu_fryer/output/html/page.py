@@ -7,16 +7,16 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from gpu_fryer.conclusions import Conclusion
-from gpu_fryer.events import DetectedGpus, Observation, Progress
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.files import replace_file
 from gpu_fryer.output import summary, text
 from gpu_fryer.output.html.series import Series
 from gpu_fryer.output.html.template import fill
 from gpu_fryer.output.sink import FileSink, Warn
-from gpu_fryer.precisions import flags_for
+from gpu_fryer.planning.precisions import flags_for
+from gpu_fryer.records.conclusions import Conclusion
+from gpu_fryer.records.events import DetectedGpus, Observation, Progress
 from gpu_fryer.units import MIB
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
 from gpu_fryer.verdict.judge import conclude
 
 
@@ -72,7 +72,7 @@ def render(conclusion: Conclusion, evidence: Evidence, series: Series | None) ->
 
 
 class HtmlFile(FileSink):
-    patience_s = 30.0
+    close_timeout_s = 30.0
 
     def __init__(self, path: Path, warn: Warn) -> None:
         super().__init__("the report", path, warn)

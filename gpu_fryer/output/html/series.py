@@ -4,12 +4,8 @@ import math
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from gpu_fryer.conclusions import Finding
-from gpu_fryer.events import (
-    Progress,
-    Run,
-    Sample,
-)
+from gpu_fryer.records.conclusions import Finding
+from gpu_fryer.records.events import Progress, Run, Sample
 
 _MAX_POINTS_OF_ALL_GPUS = 4800
 _MAX_POINTS = 600

@@ -6,11 +6,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpu_fryer.conclusions import Conclusion
+from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.output import summary
-from gpu_fryer.output.screen.view import STYLES, power
+from gpu_fryer.output.screen.layout import STYLES, power
 from gpu_fryer.output.text import figure, printable
-from gpu_fryer.verdict.evidence import Evidence
+from gpu_fryer.records.conclusions import Conclusion
 
 
 def closing(conclusion: Conclusion, evidence: Evidence) -> Iterator[RenderableType]:

@@ -8,9 +8,13 @@ from dataclasses import replace
 from rich.console import Console
 from rich.live import Live
 
-from gpu_fryer.codes import Code
-from gpu_fryer.conclusions import Conclusion
-from gpu_fryer.events import (
+from gpu_fryer.evidence.run import Evidence
+from gpu_fryer.output.screen.closing import closing
+from gpu_fryer.output.screen.layout import MAX_SPARKS, Frame, GpuLine, picture
+from gpu_fryer.output.sink import Sink, Warn
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import Conclusion
+from gpu_fryer.records.events import (
     CheckResult,
     DetectedGpus,
     Digest,
@@ -21,10 +25,6 @@ from gpu_fryer.events import (
     Sample,
     Worker,
 )
-from gpu_fryer.output.screen.closing import closing
-from gpu_fryer.output.screen.view import MAX_SPARKS, Frame, Row, picture
-from gpu_fryer.output.sink import Sink, Warn
-from gpu_fryer.verdict.evidence import Evidence
 from gpu_fryer.verdict.judge import conclude
 
 
@@ -47,7 +47,7 @@ class Screen(Sink):
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._rows: dict[int, Row] = {}
+        self._rows: dict[int, GpuLine] = {}
         self._started = False
         signal.signal(signal.SIGTSTP, self._suspend)
         self._frame: Frame | None = None
@@ -55,7 +55,7 @@ class Screen(Sink):
     def notice(self, event: Observation, evidence: Evidence) -> None:
         match event:
             case DetectedGpus():
-                self._rows = {index: Row(Sample(gpu_idx=index)) for index in evidence.gpus}
+                self._rows = {index: GpuLine(Sample(gpu_idx=index)) for index in evidence.gpus}
             case FeatureDetection():
                 self._started = True
             case Worker():

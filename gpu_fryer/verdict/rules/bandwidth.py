@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from gpu_fryer.codes import Code
-from gpu_fryer.events import Check, Incident, Run
-from gpu_fryer.references import reference_for
-from gpu_fryer.verdict import limits
-from gpu_fryer.verdict.bandwidth_tally import BandwidthTally
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
-from gpu_fryer.verdict.speed_tally import power_share
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.bandwidth_tally import BandwidthTally
+from gpu_fryer.evidence.references import reference_for
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.evidence.speed_tally import power_share
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import Check, Incident, Run
 
 _REFERENCE_RANKS = 8
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from gpu_fryer.codes import Code
-from gpu_fryer.events import PcieLink, Run
-from gpu_fryer.verdict import limits
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import PcieLink, Run
 
 _STORMS = {
     "ecc_corrected": (Code.ECC_STORM, "corrected ECC errors", limits.STORM_PER_MINUTE),

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from gpu_fryer.codes import Code
-from gpu_fryer.events import Run
-from gpu_fryer.references import reference_for
-from gpu_fryer.verdict import limits
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.references import reference_for
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import Run
 
 # These have NVLink only through a bridge, which a healthy card may lack.
 _BRIDGED = re.compile(r"PCIE|NVL\b|RTX|QUADRO|TITAN|\bA[34]0\b", re.IGNORECASE)

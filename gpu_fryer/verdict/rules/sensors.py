@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpu_fryer.codes import Code
-from gpu_fryer.events import Run, Throttle
-from gpu_fryer.verdict import limits
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import Run, Throttle
 
 _CAUSES: dict[Throttle, str] = {
     "HW_THERMAL_SLOWDOWN": "hardware thermal slowdown (cooling)",

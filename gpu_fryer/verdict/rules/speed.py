@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from gpu_fryer.codes import Code
-from gpu_fryer.events import Precision, Run
-from gpu_fryer.references import reference_for
-from gpu_fryer.verdict import limits
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
-from gpu_fryer.verdict.history import speeds_of
-from gpu_fryer.verdict.speed_tally import Rate, Span, Speed, power_share
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.references import reference_for
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.evidence.speed_tally import Rate, Span, Speed, power_share
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import Precision, Run
 
 
 def _tflops(flops: float) -> str:
@@ -39,13 +38,13 @@ def _contended(seen: GpuEvidence, what: str) -> tuple[Code, str]:
 
 def peers(seen: GpuEvidence, precision: Precision, evidence: Evidence) -> list[GpuEvidence]:
     """The GPUs that this one can fairly be compared with. Wrong results can come faster."""
-    enough_s = limits.MIN_PEER_TIME_SHARE * seen.trends[precision].whole.own.seconds
+    enough_s = limits.MIN_PEER_TIME_SHARE * seen.speeds[precision].whole.own.seconds
     return [
         other
         for other in evidence.same_model(seen)
         if not other.computed_wrongly
-        and precision in other.trends
-        and other.trends[precision].whole.overall.seconds >= max(enough_s, seen.window_s)
+        and precision in other.speeds
+        and other.speeds[precision].whole.overall.seconds >= max(enough_s, seen.window_s)
     ]
 
 
@@ -59,11 +58,11 @@ def _cramped(seen: GpuEvidence, other: GpuEvidence) -> bool:
 def slower_than_peers(
     seen: GpuEvidence, run: Run, evidence: Evidence
 ) -> Iterator[tuple[Code, str]]:
-    for precision, trend in seen.trends.items():
-        speed, doubt = trend.whole, None
+    for precision, tally in seen.speeds.items():
+        speed, doubt = tally.whole, None
         others = peers(seen, precision, evidence)
-        for other in sorted(others, key=lambda o: -o.trends[precision].whole.own.flops):
-            best = other.trends[precision].whole
+        for other in sorted(others, key=lambda o: -o.speeds[precision].whole.own.flops):
+            best = other.speeds[precision].whole
             share = 1 - run.tflops_tolerance / 100
             share *= power_share(speed.power_limit_w, best.power_limit_w)
             what = (
@@ -87,7 +86,7 @@ def slower_than_peers(
 
 def _lag(seen: GpuEvidence, precision: Precision, evidence: Evidence) -> str | None:
     tolerance = seen.run.tflops_tolerance
-    for index, lag in sorted(seen.trends[precision].lags.items(), key=lambda item: item[1].share):
+    for index, lag in sorted(seen.speeds[precision].lags.items(), key=lambda item: item[1].share):
         peer = evidence.gpus[index]
         if lag.share < 1 - tolerance / 100 and not (peer.computed_wrongly or _cramped(seen, peer)):
             return (
@@ -103,8 +102,8 @@ def below_minimum(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[t
     if not _below(overall, floor):
         # The precisions take turns, so each counts as its own slowest stretch.
         slowest_flop = sum(
-            (trend.slowest_stretch or trend.whole.own).flops * trend.whole.own.seconds
-            for trend in seen.trends.values()
+            (tally.slowest_stretch or tally.whole.own).flops * tally.whole.own.seconds
+            for tally in seen.speeds.values()
         )
         if _below(slowest := Rate(slowest_flop, own.seconds), floor):
             what = f"for {limits.STRETCH_S} s it ran at {_tflops(slowest.flops)}"
@@ -127,8 +126,8 @@ def _floor_at_its_limit(seen: GpuEvidence, precision: Precision, speed: Speed | 
 
 
 def below_reference(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    for precision, trend in seen.trends.items():
-        speed = trend.whole
+    for precision, tally in seen.speeds.items():
+        speed = tally.whole
         floor = _floor_at_its_limit(seen, precision, speed)
         what = (
             f"{precision} ran at {_tflops(speed.overall.flops)}, and the floor for its model is "
@@ -144,10 +143,10 @@ def fell_below_reference(
     seen: GpuEvidence, run: Run, evidence: Evidence
 ) -> Iterator[tuple[Code, str]]:
     """A GPU that is slow for a part of the run can keep a fair mean, and show too small a fall."""
-    for precision, trend in seen.trends.items():
-        for span in filter(None, (trend.dip, trend.slowest_stretch)):
+    for precision, tally in seen.speeds.items():
+        for span in filter(None, (tally.dip, tally.slowest_stretch)):
             floor = _floor_at_its_limit(seen, precision, span)
-            if span.flops < floor <= trend.whole.own.flops:
+            if span.flops < floor <= tally.whole.own.flops:
                 what = f"by second {span.end_s}, {precision} had fallen to {_tflops(span.flops)}"
                 yield Code.SPEED_FELL, f"{what}, and the floor for its model is {_tflops(floor)}"
                 break
@@ -160,11 +159,11 @@ def fell(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code
     def least(first: Rate, first_limit_w: float | None, limit_w: float | None) -> float:
         return (1 - max_fall) * power_share(limit_w, first_limit_w) * _measured(first)
 
-    for precision, trend in seen.trends.items():
-        early, late = trend.early_and_late() or (Speed(), Speed())
+    for precision, tally in seen.speeds.items():
+        early, late = tally.early_and_late() or (Speed(), Speed())
         what = f"{precision} fell from {_tflops(early.overall.flops)} early in the run to"
         limit = f"(limit {max_fall:.0%})"
-        for span in filter(None, (trend.dip, trend.slowest_stretch)):
+        for span in filter(None, (tally.dip, tally.slowest_stretch)):
             if span.flops < least(early.own, early.power_limit_w, span.power_limit_w):
                 when = f"by second {span.end_s}"
                 yield Code.SPEED_FELL, f"{what} {_tflops(span.flops)} {when} {limit}"
@@ -176,7 +175,7 @@ def fell(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code
 
 
 def drifted(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    for speed in speeds_of(seen):
+    for speed in seen.measured_speeds():
         usual = seen.baselines.get(speed.workload)
         if usual and speed.flops < (1 - limits.MAX_DRIFT) * usual.flops:
             yield (

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpu_fryer.codes import Code
-from gpu_fryer.events import Check, Incident, Run, WrongBytes, WrongResult
-from gpu_fryer.verdict import limits
-from gpu_fryer.verdict.evidence import Evidence, GpuEvidence
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import Check, Incident, Run, WrongBytes, WrongResult
 
 _WRONG: dict[Check, tuple[Code, str]] = {
     "burn": (Code.WRONG_RESULT, "product(s)"),
@@ -86,7 +86,7 @@ def shortfall(seen: GpuEvidence, run: Run, evidence: Evidence) -> str | None:
         if seconds < (needed_s := limits.MIN_EVIDENCE_SHARE * of_s):
             return f"there is {seconds:.1f} s of {what}, and a pass needs {needed_s:.1f} s"
     for load in seen.setup.loads if seen.setup and run.burn_s else []:
-        if load.precision not in seen.trends:
+        if load.precision not in seen.speeds:
             return f"it did no work in {load.precision}"
     for check in run.checks:
         if result := seen.checks.get(check):

@@ -7,12 +7,12 @@ the whole arena.
 
 from collections.abc import Callable, Iterator
 
-from gpu_fryer.events import Check, CheckResult
-from gpu_fryer.messages import Errand
-from gpu_fryer_kernels.bench import Bench
+from gpu_fryer.processes.protocol import RunCheck
+from gpu_fryer.records.events import Check, CheckResult
 from gpu_fryer_kernels.checks import arithmetic, fabric, host_link, memory, pulse
+from gpu_fryer_kernels.context import CheckContext
 
-CHECKS: dict[Check, Callable[[Bench, Errand, CheckResult], Iterator[None]]] = {
+CHECKS: dict[Check, Callable[[CheckContext, RunCheck, CheckResult], Iterator[None]]] = {
     "memory": memory.run,
     "arithmetic": arithmetic.run,
     "host-link": host_link.run,

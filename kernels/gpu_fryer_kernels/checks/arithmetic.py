@@ -7,23 +7,23 @@ the clock and so tests the chip at another voltage.
 import time
 from collections.abc import Iterator
 
-from gpu_fryer.codes import Code
-from gpu_fryer.cuda_errors import classify
-from gpu_fryer.events import CheckResult, Precision, Work
-from gpu_fryer.messages import Errand
-from gpu_fryer.precisions import LEAST_CAPABILITY
-from gpu_fryer_kernels import layout
-from gpu_fryer_kernels.bench import Bench
-from gpu_fryer_kernels.burn import Burn
-from gpu_fryer_kernels.calibration import Load
+from gpu_fryer.nvidia.cuda_errors import classify
+from gpu_fryer.planning.precisions import LEAST_CAPABILITY
+from gpu_fryer.processes.protocol import RunCheck
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import CheckResult, Precision, Work
+from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.matmul import layout
+from gpu_fryer_kernels.matmul.calibration import Load
+from gpu_fryer_kernels.matmul.loop import MatmulLoop
 
 
-def _load(bench: Bench, mode: Precision, seed: int) -> Load | None:
+def _load(context: CheckContext, mode: Precision, seed: int) -> Load | None:
     """None if the GPU, or this build of torch, lacks the mode."""
-    if bench.device.facts.capability < LEAST_CAPABILITY[mode]:
+    if context.device.facts.capability < LEAST_CAPABILITY[mode]:
         return None
     try:
-        return bench.load(layout.brief(mode), "arithmetic", seed)
+        return context.load(layout.brief(mode), "arithmetic", seed)
     except RuntimeError as error:
         code = classify(str(error), under_load=False)
         refused = "not support" in str(error).lower().replace("_", " ")
@@ -32,16 +32,16 @@ def _load(bench: Bench, mode: Precision, seed: int) -> Load | None:
         raise
 
 
-def run(bench: Bench, errand: Errand, result: CheckResult) -> Iterator[None]:
-    deadline, share_s = time.monotonic(), errand.seconds / len(LEAST_CAPABILITY) / 2
+def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
+    deadline, share_s = time.monotonic(), order.seconds / len(LEAST_CAPABILITY) / 2
     for mode in LEAST_CAPABILITY:
-        if not (load := _load(bench, mode, errand.seed)):
+        if not (load := _load(context, mode, order.seed)):
             result.unsupported.append(mode)
             continue
         work = Work(mode)
         for sparse in (False, True):
             deadline += share_s
-            burn = Burn(bench, load, errand.seed, "arithmetic", work.add, sparse=sparse)
+            burn = MatmulLoop(context, load, order.seed, "arithmetic", work.add, sparse=sparse)
             while True:
                 burn.step()
                 yield

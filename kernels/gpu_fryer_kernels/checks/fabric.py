@@ -9,14 +9,14 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
-from gpu_fryer.codes import Code
-from gpu_fryer.cuda_errors import is_own_fault
-from gpu_fryer.errors import Obstacle
-from gpu_fryer.events import CheckResult
-from gpu_fryer.messages import Errand
+from gpu_fryer.errors import FindingError
+from gpu_fryer.nvidia.cuda_errors import is_own_fault
+from gpu_fryer.processes.protocol import RunCheck
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import CheckResult
 from gpu_fryer.units import MIB
-from gpu_fryer_kernels.bench import Bench
 from gpu_fryer_kernels.checks.meter import Meter
+from gpu_fryer_kernels.context import CheckContext
 from gpu_fryer_kernels.mismatch import first_wrong_word
 
 # The same on every rank, so three of these must fit the smallest arena.
@@ -25,49 +25,49 @@ _MIN_REDUCTIONS = 4
 _SCRAMBLE = 0x2545F491
 
 
-def run(bench: Bench, errand: Errand, result: CheckResult) -> Iterator[None]:
+def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
     try:
-        backend = "nccl" if bench.device.place.type == "cuda" else "gloo"
-        store = dist.FileStore(errand.rendezvous, errand.ranks)
-        dist.init_process_group(backend, store=store, rank=errand.rank, world_size=errand.ranks)
-        yield from _reduce(bench, errand, result)
+        backend = "nccl" if context.device.place.type == "cuda" else "gloo"
+        store = dist.FileStore(order.rendezvous, order.ranks)
+        dist.init_process_group(backend, store=store, rank=order.rank, world_size=order.ranks)
+        yield from _reduce(context, order, result)
         dist.destroy_process_group()
     except RuntimeError as error:
         if is_own_fault(str(error)):
             raise
         # Most often another rank has died, which says nothing about this GPU.
-        raise Obstacle(Code.FABRIC_INCOMPLETE, " ".join(str(error).split())) from error
+        raise FindingError(Code.FABRIC_INCOMPLETE, " ".join(str(error).split())) from error
 
 
-def _reduce(bench: Bench, errand: Errand, result: CheckResult) -> Iterator[None]:
-    device, ranks = bench.device, errand.ranks
+def _reduce(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
+    device, ranks = context.device, order.ranks
     base, data, expected = (
-        bench.arena[: 3 * _SIZE_BYTES // device.scale**2].view(torch.int32).chunk(3)
+        context.arena[: 3 * _SIZE_BYTES // device.scale**2].view(torch.int32).chunk(3)
     )
     torch.arange(len(base), out=base).mul_(_SCRAMBLE)
     # What each rank sends in a ring all-reduce, which is how bus bandwidth is defined.
     bus_bytes, meter = _SIZE_BYTES * 2 * (ranks - 1) // ranks, Meter()
-    deadline = time.monotonic() + errand.seconds
+    deadline = time.monotonic() + order.seconds
     while True:
         go_on = result.checked < _MIN_REDUCTIONS or time.monotonic() < deadline
         all_go_on = torch.tensor([int(go_on)], device=device.place)
         dist.all_reduce(all_go_on, dist.ReduceOp.MIN)
         if not all_go_on:
             break
-        salt = (errand.seed + result.checked) % 2**16
-        torch.mul(base, errand.rank + 1, out=data).add_(salt)
+        salt = (order.seed + result.checked) % 2**16
+        torch.mul(base, order.rank + 1, out=data).add_(salt)
         torch.mul(base, ranks * (ranks + 1) // 2, out=expected).add_(ranks * salt)
-        start = device.mark()
+        start = device.record_event()
         dist.all_reduce(data)
         device.moved(bus_bytes, "fabric")
-        end = device.mark()
-        bench.drills.corrupt("fabric", data)
+        end = device.record_event()
+        context.injector.corrupt("fabric", data)
         end.wait()
         meter.add(bus_bytes, end.seconds_since(start))
 
         result.checked += 1
         if word := first_wrong_word(expected, data):
             result.wrong += 1
-            bench.reporter.wrong_word("fabric", errand.seed, "the sum", word)
+            context.reporter.wrong_word("fabric", order.seed, "the sum", word)
         yield
     result.ranks, result.bandwidths = ranks, {"bus": meter.bandwidth}

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gpu_fryer.events import CheckResult
-from gpu_fryer.messages import Errand
+from gpu_fryer.processes.protocol import RunCheck
+from gpu_fryer.records.events import CheckResult
 from gpu_fryer.units import GIB
-from gpu_fryer_kernels.bench import Bench
 from gpu_fryer_kernels.checks.meter import Meter
-from gpu_fryer_kernels.device import Mark, fetch
+from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.devices.base import DeviceEvent, copy_to_host_async
 from gpu_fryer_kernels.mismatch import WrongWord, bits, first_wrong_word
 
 _ROW_WORDS = 2048
@@ -68,16 +68,16 @@ class _Read(NamedTuple):
     inverted: bool
     sums: torch.Tensor
     any_wrong: torch.Tensor
-    end: Mark
+    end: DeviceEvent
     traffic_bytes: int
 
 
-class _Sweep:
+class _MemoryPass:
     """One read stays in flight. A chunk is inverted only once its read has proved right."""
 
-    def __init__(self, bench: Bench, result: CheckResult) -> None:
-        self._bench, self._device, self._result = bench, bench.device, result
-        words, width = bench.arena.view(torch.int64), _ROW_WORDS // self._device.scale
+    def __init__(self, context: CheckContext, result: CheckResult) -> None:
+        self._context, self._device, self._result = context, context.device, result
+        words, width = context.arena.view(torch.int64), _ROW_WORDS // self._device.scale
         table = words[: len(words) // width * width].view(-1, width)
         result.covered_bytes = self._bytes(table)
         parts = table.tensor_split(max(math.ceil(result.covered_bytes / _CHUNK_BYTES), _MIN_CHUNKS))
@@ -85,7 +85,7 @@ class _Sweep:
         self.chunks = [_Chunk(rows, start) for rows, start in zip(parts, starts, strict=False)]
         self.checked, self.traffic = Meter(), Meter()
         self._in_flight: _Read | None = None
-        self._counted_to = self._device.mark()
+        self._counted_to = self._device.record_event()
         self._uncounted_bytes = 0
 
     def _bytes(self, rows: torch.Tensor) -> int:
@@ -102,11 +102,13 @@ class _Sweep:
             self._moved(self._pattern.write(*chunk, inverted=False), passes=1)
 
     def read(self, chunk: _Chunk, inverted: bool) -> None:
-        self._bench.drills.corrupt("memory", chunk.rows)
+        self._context.injector.corrupt("memory", chunk.rows)
         sums = chunk.rows.sum(1)
         self._moved(chunk.rows, passes=1)
-        any_wrong = fetch((sums != self._pattern.sums(chunk, inverted)).any())
-        read = _Read(chunk, inverted, sums, any_wrong, self._device.mark(), self._uncounted_bytes)
+        any_wrong = copy_to_host_async((sums != self._pattern.sums(chunk, inverted)).any())
+        read = _Read(
+            chunk, inverted, sums, any_wrong, self._device.record_event(), self._uncounted_bytes
+        )
         self._uncounted_bytes = 0
         self.collect()
         self._in_flight = read
@@ -137,16 +139,16 @@ class _Sweep:
         if not word:  # it was misread, and the memory itself holds the right bits
             where, word = "a row's sum", WrongWord(0, bits(expected_sums[row]), bits(sums[row]))
         word = word._replace(offset=row_number * actual.nbytes + word.offset)
-        self._bench.reporter.wrong_word("memory", self._pattern.seed, where, word)
+        self._context.reporter.wrong_word("memory", self._pattern.seed, where, word)
 
 
-def run(bench: Bench, errand: Errand, result: CheckResult) -> Iterator[None]:
-    deadline, sweep = time.monotonic() + errand.seconds, _Sweep(bench, result)
+def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
+    deadline, sweep = time.monotonic() + order.seconds, _MemoryPass(context, result)
     for lap in itertools.count():
         if lap >= 2 and time.monotonic() > deadline:
             break
         if lap % _LAPS_PER_PATTERN == 0:
-            sweep.write(errand.seed + lap // _LAPS_PER_PATTERN)
+            sweep.write(order.seed + lap // _LAPS_PER_PATTERN)
         for chunk in sweep.chunks:
             sweep.read(chunk, inverted=lap % 2 == 1)
             yield

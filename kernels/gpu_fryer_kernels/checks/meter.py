@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpu_fryer.events import Bandwidth
+from gpu_fryer.records.events import Bandwidth
 
 
 @dataclass

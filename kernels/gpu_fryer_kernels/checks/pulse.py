@@ -7,10 +7,10 @@ import math
 import time
 from collections.abc import Iterator
 
-from gpu_fryer.events import CheckResult, Work
-from gpu_fryer.messages import Errand
-from gpu_fryer_kernels.bench import Bench
-from gpu_fryer_kernels.burn import Burn
+from gpu_fryer.processes.protocol import RunCheck
+from gpu_fryer.records.events import CheckResult, Work
+from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.matmul.loop import MatmulLoop
 
 PERIOD_S = 0.5
 # The queue runs on for about 0.1 s after this, which makes half the period.
@@ -18,11 +18,11 @@ _LAUNCH_S = 0.15
 _MIN_PULSES = 2
 
 
-def run(bench: Bench, errand: Errand, result: CheckResult) -> Iterator[None]:
-    load = bench.burn_loads[0]
+def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
+    load = context.burn_loads[0]
     work = Work(load.facts.precision)
-    burn = Burn(bench, load, errand.seed, "pulse", work.add)
-    for _ in range(max(int(errand.seconds / PERIOD_S), _MIN_PULSES)):
+    burn = MatmulLoop(context, load, order.seed, "pulse", work.add)
+    for _ in range(max(int(order.seconds / PERIOD_S), _MIN_PULSES)):
         edge = math.ceil(time.monotonic() / PERIOD_S) * PERIOD_S
         time.sleep(max(edge - time.monotonic(), 0))
         burn.step()

@@ -1,0 +1,58 @@
+"""What the driver has said of one GPU over a run."""
+
+import math
+from collections import defaultdict
+
+from msgspec.structs import asdict
+
+from gpu_fryer.evidence.limits import XID_EXCUSE_S
+from gpu_fryer.evidence.tallies import WorstWindow
+from gpu_fryer.records.events import DriverState, FabricState
+
+
+class DriverTally:
+    """Each field's first, least and greatest value. A field that was never read is absent."""
+
+    def __init__(self) -> None:
+        self.last: DriverState | None = None
+        self.first: dict[str, int] = {}
+        self.least: dict[str, int] = {}
+        self.most: dict[str, int] = {}
+        self.rises: defaultdict[str, WorstWindow] = defaultdict(WorstWindow)
+        self.recovery_action: str | None = None
+        self.fabric: FabricState | None = None
+        self.fabric_trouble: tuple[FabricState, str | None] | None = None
+        """The last state other than up, with its detail."""
+        self.xids: set[int] = set()
+        self.undisturbed_xids: dict[int, int] = {}
+        """Those that nobody else can have caused, with the second in which each first came."""
+        self._disturbed_at = -math.inf
+
+    def add_xid(self, xid: int, second: int) -> None:
+        self.xids.add(xid)
+        if second - self._disturbed_at > XID_EXCUSE_S:
+            self.undisturbed_xids.setdefault(xid, second)
+
+    def disturb(self, second: int) -> None:
+        """Another job was on the GPU, or its worker was ended in mid-flight."""
+        self._disturbed_at = second
+        self.undisturbed_xids = {
+            xid: at for xid, at in self.undisturbed_xids.items() if second - at > XID_EXCUSE_S
+        }
+
+    def add(self, state: DriverState, second: int) -> None:
+        self.last, self.fabric = state, state.fabric or self.fabric
+        if state.fabric and state.fabric != "up":
+            self.fabric_trouble = state.fabric, state.fabric_detail
+        if self.recovery_action in (None, "none"):
+            self.recovery_action = state.recovery_action or self.recovery_action
+        for name, value in asdict(state).items():
+            if isinstance(value, int):
+                if (rise := value - self.most.get(name, value)) > 0:
+                    self.rises[name].add(second, rise)
+                self.first.setdefault(name, value)
+                self.least[name] = min(value, self.least.get(name, value))
+                self.most[name] = max(value, self.most.get(name, value))
+
+    def growth(self, name: str) -> int:
+        return self.most.get(name, 0) - self.first.get(name, 0)

@@ -1,0 +1,278 @@
+"""The fold: all that the rules need to know about a run, gathered one event at a time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from itertools import zip_longest
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.bandwidth_tally import BandwidthTally
+from gpu_fryer.evidence.digests import DigestVote
+from gpu_fryer.evidence.driver_tally import DriverTally
+from gpu_fryer.evidence.sensor_tally import SensorTally
+from gpu_fryer.evidence.speed_tally import Speed, SpeedTally, compare_stretches
+from gpu_fryer.evidence.tallies import RunningStats
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import (
+    Baseline,
+    Check,
+    CheckResult,
+    DetectedGpus,
+    Digest,
+    DriverState,
+    Ended,
+    FaultSeen,
+    Gpu,
+    HostSample,
+    Idle,
+    Incident,
+    LastBurn,
+    Observation,
+    Precision,
+    Progress,
+    Run,
+    Sample,
+    Setup,
+    Worker,
+    Workload,
+    WrongBytes,
+    WrongResult,
+    Xid,
+)
+
+_MAX_INCIDENTS_OF_A_KIND = 4
+_ON_THE_CHIP: tuple[Check, ...] = ("burn", "arithmetic", "pulse", "memory")
+
+
+class Measured(Struct):
+    workload: Workload
+    flops: float
+
+
+class GpuEvidence:
+    def __init__(self, gpu: Gpu, run: Run) -> None:
+        self.gpu, self.run = gpu, run
+        self.setup: Setup | None = None
+        self.ready_at_s: int | None = None
+        self.worker_finished = False
+        self.crashes = 0
+        self.last_burn: LastBurn | None = None
+        self.sensors, self.driver = SensorTally(gpu, run.duration_s), DriverTally()
+        self.checks: dict[Check, CheckResult] = {}
+        self.first_wrong: dict[Check, WrongResult | WrongBytes] = {}
+        self.baselines: dict[Workload, Baseline] = {}
+        self.bandwidths: dict[tuple[Check, str], BandwidthTally] = {}
+        self.shared_s = 0
+        self._shared_at = -math.inf
+        # The burn's work.
+        self.products = self.checked = self.wrong = 0
+        self.fed_s = 0.0
+        self.flops = RunningStats()
+        self.speeds: defaultdict[Precision, SpeedTally] = defaultdict(
+            lambda: SpeedTally(self.window_s)
+        )
+
+    @property
+    def window_s(self) -> int:
+        shortest, longest = limits.DIP_WINDOW_S
+        precisions = len(self.setup.loads) if self.setup else 1
+        return min(max(int(self.run.burn_s / 4 / precisions), shortest), longest)
+
+    @property
+    def full_size(self) -> bool:
+        """In a small budget, work is flattered by the cache, or held back by its launches."""
+        return bool(self.setup and self.setup.memory_bytes >= limits.MIN_REFERENCE_MEMORY_BYTES)
+
+    @property
+    def sustained_s(self) -> int:
+        return max(self.window_s, limits.SUSTAINED_S)
+
+    def add(self, sample: Sample, second: int) -> None:
+        fed_s = 0.0
+        for work in sample.work:
+            self.products += work.products
+            self.checked += work.checked
+            self.wrong += work.wrong
+            fed_s += work.fed_s
+            self.speeds[work.precision].add(work, sample, second)
+        self.fed_s += fed_s
+        if sample.shared:
+            self.shared_s, self._shared_at = self.shared_s + 1, second
+            for tally in self.bandwidths.values():
+                tally.note_shared(second)
+            self.driver.disturb(second)
+        if sample.nops and not sample.check:
+            self.flops.add(sample.flops)
+        self.sensors.add(sample, second, fed_s)
+
+    def add_check(self, result: CheckResult, second: int) -> None:
+        """Rounds add up, and the best bandwidth is the one that is reported."""
+        shared = self._shared_at > second - math.ceil(result.seconds)
+        for name, bandwidth in result.bandwidths.items():
+            tally = self.bandwidths.setdefault((result.check, name), BandwidthTally())
+            tally.add(bandwidth.peak_bytes_per_s / 1e9, second, shared)
+        if earlier := self.checks.get(result.check):
+            candidates = [*earlier.bandwidths.items(), *result.bandwidths.items()]
+            candidates.sort(key=lambda named: named[1].peak_bytes_per_s)
+            result = replace(
+                result,
+                rounds=earlier.rounds + result.rounds,
+                seconds=earlier.seconds + result.seconds,
+                checked=earlier.checked + result.checked,
+                wrong=earlier.wrong + result.wrong,
+                bandwidths=dict(candidates),
+            )
+        self.checks[result.check] = result
+
+    def completed(self, check: Check) -> bool:
+        """Whether it ran, and tested something."""
+        if check == "driver":
+            return check in self.run.checks and self.driver.last is not None
+        result = self.checks.get(check)
+        return bool(self.checked if check == "burn" else result and result.checked)
+
+    @property
+    def speed(self) -> Speed:
+        """Over all precisions."""
+        total = Speed()
+        for tally in self.speeds.values():
+            for rate, part in ((total.overall, tally.whole.overall), (total.own, tally.whole.own)):
+                rate.flop, rate.seconds = rate.flop + part.flop, rate.seconds + part.seconds
+        return total
+
+    @property
+    def model(self) -> Hashable:
+        """A MIG slice's speed depends on its card, so it is like only the slices of that card."""
+        return self.gpu.name or self.gpu.index, self.gpu.mig_parent
+
+    @property
+    def worked(self) -> bool:
+        return bool(self.checked) or any(result.checked for result in self.checks.values())
+
+    @property
+    def checked_s(self) -> float:
+        """The burn's time under full load whose products were checked."""
+        return self.fed_s * self.checked / self.products if self.products else 0
+
+    def measured_speeds(self) -> Iterator[Measured]:
+        """From the seconds that were the GPU's own, so that a busy host does not pass for drift."""
+        for load in self.setup.loads if self.setup else []:
+            tally = self.speeds.get(load.precision)
+            if tally and tally.whole.own.seconds >= limits.MIN_SPEED_S:
+                limit_w = tally.whole.power_limit_w
+                workload = Workload(
+                    load.precision, load.shape, self.run.duration_s, limit_w and round(limit_w)
+                )
+                yield Measured(workload, tally.whole.own.flops)
+
+    def wrong_count(self, check: Check) -> int:
+        """A worker that is lost mid-check has given the details of an error, but no count."""
+        counted = self.checks[check].wrong if check in self.checks else 0
+        return max(self.wrong if check == "burn" else counted, int(check in self.first_wrong))
+
+    @property
+    def computed_wrongly(self) -> bool:
+        return any(map(self.wrong_count, _ON_THE_CHIP))
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.run: Run | None = None
+        self.gpus: dict[int, GpuEvidence] = {}
+        self.cards: dict[str, str | None] | None = None
+        """The PCI address of every card that the driver lists, by UUID."""
+        self.seconds = 0
+        self.fault_seen_at_s: dict[tuple[int | None, Code], int] = {}
+        self.driver_version: str | None = None
+        self.ended = False
+        self.ended_at: float | None = None
+        self.host: HostSample | None = None
+        self.host_available_bytes = RunningStats()
+        self.digests = DigestVote()
+        self.incidents: dict[tuple[int | None, Code], list[Incident]] = {}
+
+    def add(self, event: Observation) -> None:
+        """Raises KeyError for a GPU that was never detected."""
+        match event:
+            case Progress():
+                if event.second != self.seconds + 1:
+                    self.add(Incident(None, Code.RECORD_DAMAGED, "some of its seconds are missing"))
+                self.seconds = event.second
+                for sample in event.gpus:
+                    self.gpus[sample.gpu_idx].add(sample, event.second)
+                if event.second % limits.STRETCH_STEP_S == 0:
+                    self._compare_stretches()
+                if event.host:
+                    self.host = event.host
+                    self.host_available_bytes.add(event.host.available_bytes)
+            case Idle():
+                for sample in event.gpus:
+                    self.gpus[sample.gpu_idx].add(sample, 0)
+            case Digest():
+                seen = self.gpus[event.gpu_idx]
+                # Both cuBLAS and torch's random numbers depend on the number of SMs.
+                self.digests.add(event, (seen.gpu.name, seen.setup and seen.setup.sm_count))
+            case DetectedGpus():
+                self.run, self.driver_version = event.run, event.driver_version
+                if event.cards is not None:
+                    self.cards = dict(zip_longest(event.cards, event.card_addresses))
+                self.gpus = {gpu.index: GpuEvidence(gpu, event.run) for gpu in event.detected_gpus}
+            case Worker():
+                seen = self.gpus[event.gpu_idx]
+                if event.setup and not seen.setup:
+                    seen.ready_at_s = self.seconds
+                seen.setup = event.setup or seen.setup
+                seen.crashes += event.state == "crashed"
+                seen.worker_finished = event.state == "finished"
+                if event.state in ("killed", "stopped"):
+                    seen.driver.disturb(self.seconds)
+            case WrongResult() | WrongBytes():
+                self.gpus[event.gpu_idx].first_wrong.setdefault(event.check, event)
+            case CheckResult():
+                self.gpus[event.gpu_idx].add_check(event, self.seconds)
+            case DriverState():
+                self.gpus[event.gpu_idx].driver.add(event, self.seconds)
+            case Xid():
+                self.gpus[event.gpu_idx].driver.add_xid(event.xid, self.seconds)
+            case Baseline():
+                self.gpus[event.gpu_idx].baselines[event.workload] = event
+            case LastBurn():
+                self.gpus[event.gpu_idx].last_burn = event
+            case Incident():
+                kept = self.incidents.setdefault((event.gpu_idx, event.code), [])
+                if event not in kept and len(kept) < _MAX_INCIDENTS_OF_A_KIND:
+                    kept.append(event)
+            case FaultSeen():
+                self.fault_seen_at_s[event.gpu_idx, event.code] = self.seconds + 1
+            case Ended():
+                self.ended, self.ended_at = True, event.timestamp_s
+
+    def _compare_stretches(self) -> None:
+        groups: defaultdict[Hashable, dict[int, SpeedTally]] = defaultdict(dict)
+        for index, seen in self.gpus.items():
+            # Wrong results can come faster, so such a GPU is no measure for the others.
+            model = index if seen.first_wrong else seen.model
+            for precision, tally in seen.speeds.items():
+                groups[model, precision][index] = tally
+        for alike in groups.values():
+            compare_stretches(alike, self.seconds)
+
+    @property
+    def just_booted(self) -> bool:
+        uptime_s = self.run.uptime_s if self.run else None
+        return uptime_s is not None and uptime_s + self.seconds < limits.BOOT_S
+
+    def unreachable(self, seen: GpuEvidence) -> bool:
+        """Whether the supervisor has already said that the driver does not answer for it."""
+        return any(
+            (seen.gpu.index, code) in self.incidents
+            for code in (Code.SENSORS_SILENT, Code.GPU_LOST, Code.RESET_REQUIRED)
+        )
+
+    def same_model(self, seen: GpuEvidence) -> list[GpuEvidence]:
+        return [
+            other for other in self.gpus.values() if other is not seen and other.model == seen.model
+        ]

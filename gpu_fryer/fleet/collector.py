@@ -1,0 +1,113 @@
+"""Which files are a fleet's records. Any other that could be a node's result gets a row."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpu_fryer import hostlist
+from gpu_fryer.fleet import files
+from gpu_fryer.fleet.rows import NodeRow
+from gpu_fryer.fleet.superseding import not_superseded
+from gpu_fryer.fleet.view import Fleet, view
+from gpu_fryer.logs import tails
+from gpu_fryer.logs.labels import shape_of
+from gpu_fryer.records.codes import Code
+
+# Documents, scripts, settings and pictures, unless they are named like a node.
+_NO_RESULT = re.compile(
+    r"(readme|license|makefile).*|.*\.(md|rst|sh|sbatch|slurm|py|ya?ml|toml|ini|conf|png|jpe?g|svg)",
+    re.IGNORECASE,
+)
+# Where a state folder keeps each GPU's last verdict and history.
+_STATE_FOLDERS = ("gpus", "simulated-gpus")
+# What the fleet view itself writes, in each of its formats.
+_FLEET_VIEW = re.compile(rb'gpu-fryer: the fleet|gpu_fryer_fleet_|"type":"fleet"| node\(s\) with ')
+_HEAD_BYTES = 1 << 12
+
+
+class FleetCollector:
+    def __init__(self) -> None:
+        self.rows: list[NodeRow] = []
+        self._passed_over: list[str] = []
+
+    def files_in(self, folder: Path) -> Iterator[Path]:
+        visited = set()
+
+        def note(error: OSError) -> None:
+            what = f"{error.filename} cannot be read: {error.strerror}"
+            self.rows.append(files.unread(Path(error.filename), Code.NOT_READ, what))
+
+        for parent, folders, names in os.walk(folder, onerror=note, followlinks=True):
+            if (real := os.path.realpath(parent)) in visited:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+                with suppress(OSError):
+                    if path.exists() and not path.is_file():  # opening a pipe would block
+                        continue
+                yield path
+
+    def add_files(self, named: Sequence[Path], found: Sequence[Path]) -> None:
+        paths, asked_for = list(dict.fromkeys([*named, *found])), set(named)
+        beside: defaultdict[tuple[Path, str], list[NodeRow]] = defaultdict(list)
+        strays = []
+        for path, (rows, is_record) in zip(paths, files.read_all(paths), strict=True):
+            if is_record:
+                beside[path.parent, files.node_name(path)] += rows
+                self.rows += rows
+            else:
+                strays.append((path, rows))
+        nodes = {row.node for row in self.rows}
+        shapes = {shape_of(os.fsencode(node)) for node in nodes}
+        for path, rows in strays:
+            its_records = beside.get((path.parent, files.node_name(path)), [])
+            like_a_node = shape_of(os.fsencode(path.name.split(".")[0])) in shapes
+            if path not in asked_for and (
+                _belongs_to(path, its_records) or (not like_a_node and _is_no_result(path, nodes))
+            ):
+                self._passed_over.append(str(path))
+            else:
+                self.rows += rows
+
+    def expect(self, nodes: Iterable[str]) -> None:
+        known = {row.node for row in self.rows}
+        for node in hostlist.match_names(known, nodes):
+            if node not in known:
+                self.rows.append(
+                    NodeRow(node=node).find(Code.NO_RECORD, "no record of it was found")
+                )
+
+    def view(self) -> Fleet:
+        rows = list(not_superseded(self.rows))
+        return view(rows, len(self.rows) - len(rows), self._passed_over)
+
+
+def _belongs_to(path: Path, records: Sequence[NodeRow]) -> bool:
+    """Whether it is the text, page or metrics of the run whose record has the same name."""
+    end = tails.end_of(path)
+    passed = all(row.status == "healthy" for row in records)
+    return bool(records) and 0 not in end and not (passed and tails.FAILED_IN_TEXT.search(end))
+
+
+def _is_no_result(path: Path, nodes: Collection[str]) -> bool:
+    if _NO_RESULT.fullmatch(path.name) or (
+        path.parent.name in _STATE_FOLDERS and ".json" in path.name
+    ):
+        return True
+    with suppress(OSError, ValueError):
+        if any(os.path.samestat(path.stat(), os.fstat(fd)) for fd in (1, 2)):
+            return True
+        with path.open("rb") as file:
+            head, end = file.read(_HEAD_BYTES), tails.end_of(path)
+        if _FLEET_VIEW.search(head + end[-_HEAD_BYTES:]):
+            return True
+        # A list of nodes, each of which has a row.
+        return set(hostlist.match_names(nodes, hostlist.expand(end.decode("utf-8-sig")))) <= {
+            *nodes
+        }
+    return False

@@ -1,0 +1,61 @@
+"""Keeping the last_burns up to date while a burn runs, as a fault can take the whole node down."""
+
+from collections.abc import Callable
+from functools import partial
+
+from gpu_fryer.evidence.run import Evidence
+from gpu_fryer.output.sink import Sink, Warn
+from gpu_fryer.records.events import FaultSeen, Observation, Progress
+from gpu_fryer.state.history import History, history_entry_of
+from gpu_fryer.state.last_burns import LastBurns
+from gpu_fryer.state.store import Store
+from gpu_fryer.verdict.judge import conclude
+from gpu_fryer.verdict.standing_faults import outcome_of
+
+# Faults are entered as they are seen, and anything else this often.
+_EVERY_S = 5
+
+
+class StateWriter(Sink):
+    close_timeout_s = 10.0
+
+    def __init__(self, store: Store, host: str, warn: Warn) -> None:
+        super().__init__(f"the last verdicts in {store.folder}", warn)
+        self._last_burns, self._history = LastBurns(store, host), History(store)
+        self._entered: dict[int, object] = {}
+        self._warned = self._cards_entered = False
+
+    def notice(self, event: Observation, evidence: Evidence) -> None:
+        due = isinstance(event, Progress) and event.second % _EVERY_S == 1
+        if not (due or isinstance(event, FaultSeen) or evidence.ended):
+            return
+        verdict, points = conclude(evidence).verdict, []
+        for judged in verdict.gpus:
+            seen = evidence.gpus[judged.gpu_idx]
+            outcome = outcome_of(seen, verdict.findings, evidence)
+            gist = (outcome.status, [fault.code for fault in outcome.faults], evidence.ended)
+            # A GPU that was left alone, and that showed no fault, keeps its last verdict.
+            has_news = seen.setup or outcome.faults or outcome.obstacle
+            if judged.uuid and has_news and self._entered.get(judged.gpu_idx) != gist:
+                self._entered[judged.gpu_idx] = gist
+                self._attempt(partial(self._last_burns.enter, seen.gpu, outcome, seen.run.record))
+                status = "unhealthy" if outcome.faults else judged.status
+                points.append((judged.uuid, history_entry_of(seen, status, verdict.findings)))
+        if points and evidence.cards is not None and not self._cards_entered:
+            self._cards_entered = True
+            self._attempt(partial(self._last_burns.enter_cards, evidence.cards))
+        for uuid, point in points:  # after all the verdicts, which matter more if time runs out
+            self._attempt(partial(self._history.enter, uuid, point))
+
+    def _attempt(self, job: Callable[[], None]) -> None:
+        """One GPU's unwritable file must not cost the others their entries."""
+
+        def guarded() -> None:
+            try:
+                job()
+            except OSError as error:
+                if not self._warned:
+                    self._warned = True
+                    self._failed(error)
+
+        self.submit(guarded)

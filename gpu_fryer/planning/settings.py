@@ -1,0 +1,42 @@
+"""A run as the user asked for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gpu_fryer.planning.budget import MemoryRequest
+from gpu_fryer.processes.protocol import WorkerFault
+from gpu_fryer.records.events import Run
+
+SensorFault = Literal["thermal", "power-brake", "low-clock", "lost", "silent", "ecc", "xid"]
+AskedPrecision = Literal["bf16", "fp8", "fp32"]
+
+
+@dataclass(frozen=True)
+class Injection:
+    gpu_idx: int
+    fault: WorkerFault | SensorFault
+    at_s: float
+
+    def __str__(self) -> str:
+        return f"{self.gpu_idx}:{self.fault}@{self.at_s:g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    run: Run
+    gpus: list[str] | None
+    expect_gpus: int | None
+    nvml_lib_path: str | None
+    simulate: int | None
+    state_dir: Path | None
+    state_dir_named: bool
+    host_root: Path
+    # The rest concern only a burn.
+    precisions: Sequence[AskedPrecision] = ()
+    allow_busy: bool = False
+    skip_busy: bool = False
+    memory: MemoryRequest = 0
+    host_memory_bytes: int | None = None
+    injections: Sequence[Injection] = ()

@@ -1,0 +1,196 @@
+"""What the parent and its children say to each other. None of this is stored."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import (
+    Check,
+    CheckResult,
+    Digest,
+    DriverState,
+    Gpu,
+    Precision,
+    Sensors,
+    Setup,
+    Tagged,
+    Work,
+    WrongBytes,
+    WrongResult,
+)
+
+WorkerFault = Literal[
+    "bitflip", "kill", "hang", "slow", "memory", "arithmetic", "host-link", "fabric", "pulse"
+]
+TransferPath = Literal["memory", "host", "fabric"]
+
+
+class Failure(Tagged):
+    """A child's last word."""
+
+    code: Code
+    message: str
+
+
+# With a sensor poller: Attach -> Driver, Card; then Read -> Reading, again and again.
+
+
+class Attach(Tagged):
+    card_index: int
+    library: str | None  # None for a simulated card
+    host_root: str
+
+
+class Driver(Tagged):
+    card_count: int
+    version: str | None
+
+
+class Card(Tagged):
+    """A physical GPU. `slices` is None unless MIG is on; `gpu` is None if it is not ours to see."""
+
+    gpu: Gpu | None
+    capability: tuple[int, int] | None = None
+    local_cpus: list[int] = []
+    slices: list[Gpu] | None = None
+
+
+class Read(Tagged):
+    loaded: bool  # only a simulated card needs telling
+    with_state: bool
+
+
+class Usage(Struct):
+    processes: int | None = None
+    used_bytes: int | None = None
+
+
+class Reading(Sensors, kw_only=True, tag=True, tag_field="type"):
+    """`throttled_s` covers `span_s`, the time since the last reading. `usage` is by UUID."""
+
+    span_s: float = 0
+    xids: list[int] = []
+    state: DriverState | None = None
+    usage: dict[str, Usage] = {}
+    error: str | None = None  # why temperature or throttling could not be read
+    fault: Code | None = None  # what the errors of this reading mean, if they go on
+    lost: bool = False
+
+
+class CudaOrder(Tagged):
+    uuids: list[str]
+
+
+# With a worker: Hello; Open -> DeviceFacts; Prepare -> Ready; StartBurn, PauseBurn, InjectFault and
+# RunCheck -> CheckStarted, CheckResult; Stop -> Finished.
+
+
+class Hello(Tagged):
+    pid: int
+
+
+class DeviceFacts(Tagged):
+    free_bytes: int
+    unified: bool
+    capability: tuple[int, int]
+    sm_count: int
+
+
+class SimulatedGpu(Struct):
+    """The GPU that a simulated worker stands in for."""
+
+    facts: DeviceFacts
+    bf16_flops: float
+    bytes_per_s: dict[TransferPath, float]
+
+
+class Open(Tagged):
+    gpu: Gpu
+    model: SimulatedGpu | None
+    local_cpus: list[int]
+
+
+class Prepare(Tagged):
+    budget_bytes: int
+    precisions: list[Precision]
+    seed: int
+
+
+class Ready(Tagged):
+    setup: Setup
+
+
+class Heartbeat(Tagged):
+    """A ready worker's heartbeat, while it has no burn work to report."""
+
+
+class StartBurn(Tagged):
+    """New operands from `seed`, in the precision whose turn it is."""
+
+    number: int
+    seed: int
+
+
+class PauseBurn(Tagged):
+    """No more burn until the next StartBurn."""
+
+
+class RunCheck(Tagged):
+    """Break off the burn for another check. It covers its ground once even if that takes longer."""
+
+    check: Check
+    seed: int
+    seconds: float
+    rank: int = 0
+    ranks: int = 1
+    rendezvous: str = ""
+
+
+class CheckStarted(Tagged):
+    check: Check
+
+
+class InjectFault(Tagged):
+    fault: WorkerFault
+
+
+class Worked(Tagged):
+    work: Work
+
+
+class Stop(Tagged):
+    pass
+
+
+class Finished(Tagged):
+    """Every product has been checked and reported."""
+
+
+Message = (
+    Failure
+    | Attach
+    | Driver
+    | Card
+    | Read
+    | Reading
+    | CudaOrder
+    | Hello
+    | Open
+    | DeviceFacts
+    | Prepare
+    | Ready
+    | Heartbeat
+    | StartBurn
+    | PauseBurn
+    | RunCheck
+    | CheckStarted
+    | CheckResult
+    | WrongBytes
+    | InjectFault
+    | Worked
+    | Digest
+    | WrongResult
+    | Stop
+    | Finished
+)

@@ -1,0 +1,1 @@
+"""Slurm's commands, and the hook that drains a node and returns it to service."""

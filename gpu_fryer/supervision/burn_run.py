@@ -1,0 +1,81 @@
+"""A burn as a whole: the host's budget, the GPUs, their workers, and then the load."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from gpu_fryer.errors import FindingError
+from gpu_fryer.planning.budget import HostBudget
+from gpu_fryer.planning.schedule import ERRANDS
+from gpu_fryer.processes.children import ForkServerClient
+from gpu_fryer.records.events import Idle, Incident
+from gpu_fryer.supervision.inventory import take_inventory
+from gpu_fryer.supervision.memory_watch import MemoryWatch
+from gpu_fryer.supervision.monitors import Monitors
+from gpu_fryer.supervision.occupancy import require_free_node
+from gpu_fryer.supervision.run_body import RunBody
+from gpu_fryer.supervision.stored_state import emit_stored_state
+from gpu_fryer.supervision.timeline import run_load
+from gpu_fryer.supervision.worker_pool import WorkerPool
+from gpu_fryer.supervision.worker_supervisor import RunContext
+
+_WORKER_ENVIRONMENT = {
+    # A thread pool does not survive a fork, and a worker has no use for one.
+    **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
+    # The fabric check's ranks are all on this node, and should be reachable from no other.
+    **dict.fromkeys(["NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"], "lo"),
+}
+# Left over from other work, these would weaken the load or vary its results.
+_UNSET = {
+    *("CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "PYTORCH_TUNABLEOP_ENABLED"),
+    *("NCCL_ALGO", "NCCL_PROTO", "NCCL_MAX_NCHANNELS"),
+}
+# How long workers get for their last checks when the run is cut short.
+_HALT_WAIT_S = 2.0
+
+
+def worker_environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    return inherited | _WORKER_ENVIRONMENT
+
+
+class BurnRun(RunBody):
+    _pool: WorkerPool | None = None
+
+    async def run(self) -> None:
+        """Unless this is cut short, no worker is left running when it returns."""
+        settings, emit, processes = self._settings, self._emit, self._processes
+        host = MemoryWatch(settings, processes)
+        burn_only = ERRANDS.keys().isdisjoint(settings.run.checks)
+        budget = HostBudget(*host.headroom(), 1, settings.run.simulated, burn_only)
+        workers = ForkServerClient(processes, "gpu_fryer_kernels.entry", worker_environment())
+        if budget.fits:
+            workers.start()  # importing torch is most of the start-up, so it overlaps the roll call
+
+        inventory = await take_inventory(settings, emit, processes)
+        await emit_stored_state(settings, inventory, emit)
+        if not inventory.monitors:
+            return None
+        monitors = Monitors(inventory, emit, self._tasks)
+        budget = replace(budget, workers=len(inventory.monitors))
+        try:
+            if settings.skip_busy:
+                await require_free_node(inventory, settings)
+            budget.require()
+        except FindingError as error:
+            emit(Incident(None, error.code, str(error)))
+        else:
+            context = RunContext(settings, emit, workers, host, budget)
+            self._pool = pool = WorkerPool(inventory, monitors, context, self._tasks)
+            if await pool.get_ready():
+                return await run_load(pool, context, self._tasks)
+        # With no load, the burn still sees all that `status` would.
+        return emit(Idle(await monitors.sample_idle()))
+
+    async def cut_short(self) -> None:
+        if pool := self._pool:
+            samples = pool.monitors.take_samples()
+            await pool.stop(_HALT_WAIT_S)
+            if pool.second:
+                with suppress(Exception):  # this may be the very thing that failed
+                    pool.tick(samples)

@@ -1,0 +1,18 @@
+"""`gpu-fryer status`: what the driver and the last_burns know, with no load and no worker."""
+
+from gpu_fryer.records.events import Progress
+from gpu_fryer.supervision.inventory import take_inventory
+from gpu_fryer.supervision.monitors import Monitors
+from gpu_fryer.supervision.run_body import RunBody
+from gpu_fryer.supervision.stored_state import emit_stored_state
+
+
+class StatusRun(RunBody):
+    async def run(self) -> None:
+        inventory = await take_inventory(self._settings, self._emit, self._processes)
+        monitors = Monitors(inventory, self._emit, self._tasks)
+        self._emit(Progress(1, await monitors.sample_idle()))
+        await emit_stored_state(self._settings, inventory, self._emit)
+
+    async def cut_short(self) -> None:
+        """There is no worker to wait for."""

@@ -1,0 +1,173 @@
+"""Burning drained nodes before any user's job can reach them, and returning those that pass."""
+
+import os
+import pwd
+import shlex
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpu_fryer import hostlist
+from gpu_fryer.errors import BadCommand
+from gpu_fryer.files import replace_file
+from gpu_fryer.fleet import files
+from gpu_fryer.fleet.rows import NodeRow
+from gpu_fryer.logs.tails import tail_of
+from gpu_fryer.output.text import drill_mark
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import status_of
+from gpu_fryer.slurm import commands as slurm
+from gpu_fryer.slurm.drain_policy import REASON_PREFIX
+from gpu_fryer.slurm.hook import RESERVATION_PREFIX
+from gpu_fryer.state.clearing import user_name
+from gpu_fryer.sweep import outcome, planning, submission
+from gpu_fryer.sweep.directory import SweepDirectory
+from gpu_fryer.sweep.launcher import Launcher
+from gpu_fryer.sweep.sweep_state import Job, Request
+
+_SETTINGS = "GPU_FRYER_HOOK_SETTINGS"
+# A job may have to wait for an Epilog's burn, and Slurm keeps a reservation until that has ended.
+_CLEARING_WAIT_S, _RELEASE_WAIT_S = 300, 120
+
+
+class _Quiet:
+    """The audience of the jobs that clear faults."""
+
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self._note = note
+
+    def note(self, message: str) -> None:
+        self._note(message)
+
+    def progress(self, jobs: Sequence[Job]) -> None: ...
+
+    def finished(self, row: NodeRow) -> None: ...
+
+    def cancelled(self, nodes: dict[str, list[str]]) -> None: ...
+
+
+class Acceptance:
+    """No job runs on a drained node, so a reservation takes the drain's place. If this process is
+    killed, the reservation stays and keeps users off, and the same command goes on from there."""
+
+    def __init__(self, names: list[str], out: Path, note: Callable[[str], None]) -> None:
+        self._nodes, self._out, self._note = hostlist.fold(names), out, note
+        self.reservation = f"{RESERVATION_PREFIX}{zlib.crc32(self._nodes.encode())}"
+        self._before_file = out / "drained-before"
+        self._before: dict[str, str] = {}
+        """Why each node was drained."""
+
+    def reserve(self) -> None:
+        if self.reservation not in slurm.reservations():
+            if SweepDirectory.holds_a_sweep(self._out):
+                raise BadCommand(f"{self._out} already holds a sweep. Use a new folder.")
+            nodes = slurm.nodes(self._nodes).values()
+            lines = [f"{node.name} {node.reason}\n" for node in nodes if node.is_drained]
+            replace_file(self._before_file, "".join(lines).encode(), durable=True)
+            slurm.reserve(self.reservation, self._nodes, pwd.getpwuid(os.getuid()).pw_name)
+        elif not self._before_file.exists():
+            raise BadCommand(f"{self.reservation} still holds these nodes: go on with its folder")
+        self._before = {
+            node: reason
+            for node, _, reason in (
+                line.partition(" ") for line in self._before_file.read_text().splitlines()
+            )
+        }
+        for node in (
+            slurm.nodes(self._nodes).values() if not SweepDirectory.holds_a_sweep(self._out) else ()
+        ):
+            if node.is_drained and node.name in self._before:
+                slurm.resume(node.name)
+
+    def admit(self, folder: SweepDirectory, rows: Sequence[NodeRow]) -> list[NodeRow]:
+        """Clear the earlier faults of the nodes that passed, and drain the others again."""
+        passed = {row.node: row for row in map(_without_earlier_faults, rows) if self._passed(row)}
+        refusals = self._clear_faults(folder, list(passed)) if passed else {}
+        for node, why in refusals.items():
+            passed[node].find(Code.NOT_ACCEPTED, why)
+        rows = [passed.get(row.node, row) for row in rows]
+        reasons = {node: REASON_PREFIX + why for node, why in refusals.items()}
+        for row in rows:
+            if (fault := outcome.fault_of(row)) and not row.is_drill:
+                reasons[row.node] = REASON_PREFIX + fault
+        self.drain_again(reasons, set(passed) - set(refusals))
+        return rows
+
+    def _passed(self, row: NodeRow) -> bool:
+        """A simulated burn answers only for a drain that a simulated fault caused."""
+        rehearsal = self._before.get(row.node, "").startswith(REASON_PREFIX + drill_mark(True, []))
+        return row.status == "healthy" and (not row.is_drill or (rehearsal and not row.injected))
+
+    def _clear_faults(self, burnt: SweepDirectory, nodes: list[str]) -> dict[str, str]:
+        """Each node does that itself, with the hook's settings. Returns why some could not."""
+        records = (burnt.record_of(job) for job in burnt.state.jobs if job.node in nodes)
+        rows = (files.read(path).rows[0] for path in records)
+        state_dirs = {row.precedence.state_dir for row in rows if row.precedence} - {None}
+        reason = f"{user_name()} accepted the node after the sweep in {burnt.path}"
+        words = [
+            "slurm-hook",
+            f"--accepted={reason}",
+            *(f"--burn-state-dir={d}" for d in state_dirs),
+        ]
+        words += ["--simulated"] * burnt.state.request.simulated
+        script = f"""
+            set -a; settings=${{{_SETTINGS}:-/etc/default/gpu-fryer}}
+            [ ! -r "$settings" ] || . "$settings"
+            {submission.find_command()}
+            command -v "$command" >/dev/null || exit 0
+            exec "$command" {shlex.join(words)}
+        """
+        placement = burnt.state.request
+        request = Request(
+            burn=[],
+            duration_s=0,
+            environment={name: os.environ[name] for name in [_SETTINGS] if name in os.environ},
+            partition=placement.partition,
+            reservation=self.reservation,
+            account=placement.account,
+            sbatch_options=placement.sbatch_options,
+            command=shlex.join(["sh", "-c", script, "sh"]),
+            wait_s=_CLEARING_WAIT_S,
+        )
+        path = self._out / f".clearing-{os.urandom(3).hex()}"
+        folder = planning.start(path, nodes, request, slurm.nodes())
+        Launcher(folder, _Quiet(self._note)).run()
+        return {
+            job.node: "".join(tail_of(folder.log_of(job))[-1:]).removeprefix(REASON_PREFIX)
+            or f"the job that clears its earlier faults is {job.state}"
+            for job in folder.state.jobs
+            if job.state != "COMPLETED"
+        }
+
+    def drain_again(self, reasons: dict[str, str], admitted: set[str]) -> None:
+        for node in slurm.nodes(self._nodes).values():
+            reason = reasons.get(node.name) or self._before.get(node.name)
+            if reason and node.name not in admitted and not node.is_drained:
+                slurm.drain(node.name, reason)
+
+    def release(self) -> bool:
+        """Returns whether the reservation is gone."""
+        deadline = time.monotonic() + _RELEASE_WAIT_S
+        while time.monotonic() < deadline:
+            try:
+                slurm.delete_reservation(self.reservation)
+            except slurm.SlurmError:
+                time.sleep(1)
+            else:
+                return True
+        self._note(f"delete the reservation {self.reservation} once its jobs have ended")
+        return False
+
+    def states(self) -> list[slurm.Node]:
+        return sorted(slurm.nodes(self._nodes).values(), key=lambda n: hostlist.natural(n.name))
+
+
+def _without_earlier_faults(row: NodeRow) -> NodeRow:
+    findings = [finding for finding in row.findings if finding.code is not Code.FAILED_EARLIER]
+    if status_of(findings) != "healthy":
+        return row
+    gpus = [replace(gpu, status="healthy") for gpu in row.gpus]
+    return replace(row, status="healthy", findings=findings, gpus=gpus)

@@ -1,0 +1,195 @@
+"""Which faults a run leaves standing against a GPU, and which earlier ones it clears. Pure."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpu_fryer.evidence import limits
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.planning.schedule import MAX_DURATION_S
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import Finding, concerning, status_of
+from gpu_fryer.records.events import Incident, Obstacle, Scope, StandingFault, Status
+
+_WRONG_BITS = {
+    *(Code.WRONG_RESULT, Code.ODD_RESULT, Code.WRONG_ARITHMETIC),
+    *(Code.MEMORY_MISMATCH, Code.HOST_LINK_MISMATCH, Code.FABRIC_MISMATCH),
+}
+# A fabric that is down is a service that is not running, and every run looks at that again.
+_NOT_STORED = {Code.FAILED_EARLIER, Code.FABRIC_DOWN}
+# These say nothing of whether a burn can work on the GPU.
+_NO_OBSTACLE = {
+    *(Code.GPU_BUSY, Code.GPU_LOCKED, Code.NODE_BUSY, Code.INTERRUPTED, Code.CUT_OFF),
+    *(Code.PRECISION_UNSUPPORTED, Code.LAST_BURN_UNREADABLE, Code.UNKNOWN_VISIBLE_DEVICE),
+}
+_OBSTACLE_DESPITE_WORK = {Code.RESTARTS_USED_UP, Code.RESULTS_DISAGREE}
+
+
+class GpuOutcome(NamedTuple):
+    """What one run has to say of one GPU, so far."""
+
+    run: str
+    final: bool
+    status: Status
+    """Without regard to earlier faults."""
+    scope: Scope
+    faults: list[StandingFault]
+    obstacle: Obstacle | None = None
+
+
+class Standing(NamedTuple):
+    faults: list[StandingFault]
+    bit_error_runs: list[str]
+
+    @property
+    def all_bit_error_runs(self) -> list[str]:
+        runs = [*self.bit_error_runs, *(fault.run for fault in self.faults if fault.bit_errors)]
+        return list(dict.fromkeys(runs))[-limits.REPLACE_AFTER_RUNS :]
+
+    @property
+    def must_be_replaced(self) -> bool:
+        return len(self.all_bit_error_runs) >= limits.REPLACE_AFTER_RUNS
+
+
+def outcome_of(
+    seen: GpuEvidence, findings: Sequence[Finding] | Sequence[Incident], evidence: Evidence
+) -> GpuOutcome:
+    index, run = seen.gpu.index, f"{seen.run.started_at}, seed {seen.run.seed}"
+    own = [each for each in findings if each.code is not Code.FAILED_EARLIER]
+    faults = [
+        _fault(each, run, seen, evidence)
+        for each in own
+        if each.code.severity == "unhealthy" and each.code not in _NOT_STORED
+        # The all-reduce's faults are the node's, and stand against each GPU that took part.
+        if each.gpu_idx == index or (each.gpu_idx is None and each.check and seen.setup)
+    ]
+    its = list(concerning(index, own))
+    status = "unhealthy" if faults else status_of(its)
+    scope = _scope(seen, evidence)
+    return GpuOutcome(run, evidence.ended, status, scope, faults, _obstacle(seen, its))
+
+
+def _scope(seen: GpuEvidence, evidence: Evidence) -> Scope:
+    run, least_s = seen.run, limits.MIN_PEER_TIME_SHARE * seen.fed_s
+    return Scope(
+        tested=[*filter(seen.completed, run.checks), *seen.speeds],
+        memory_bytes=seen.setup.memory_bytes if seen.setup else 0,
+        load_s=evidence.seconds if run.duration_s else 0,
+        peers=sum(other.worked and other.fed_s >= least_s for other in evidence.same_model(seen)),
+        slice_uuid=seen.gpu.uuid if seen.gpu.mig_parent else None,
+        tflops_tolerance=run.tflops_tolerance,
+        min_tflops=run.min_tflops or 0,
+        tolerate_software_throttling=run.tolerate_software_throttling,
+    )
+
+
+def _fault(
+    found: Finding | Incident, run: str, seen: GpuEvidence, evidence: Evidence
+) -> StandingFault:
+    """Any check may have brought the fault on, if only by heating the card, so all are needed."""
+    code, scope = found.code, _scope(seen, evidence)
+    peers = sum(bool(other.setup) for other in evidence.same_model(seen))
+    checks = [check for check in seen.run.checks if seen.setup and _applies(check, seen, evidence)]
+    loads = seen.setup.loads if seen.setup and "burn" in checks else []
+    found_s = min(evidence.fault_seen_at_s.get((found.gpu_idx, code), scope.load_s), scope.load_s)
+    uncorrectable = code is Code.UNCORRECTABLE_ECC or (
+        code is Code.FATAL_XID and not limits.UNCORRECTABLE_XIDS.isdisjoint(seen.driver.xids)
+    )
+    fault = StandingFault(
+        code=code.value,
+        message=found.message,
+        run=run,
+        tested=[*checks, *(load.precision for load in loads)] or scope.tested,
+        memory_bytes=scope.memory_bytes,
+        load_s=min(limits.CLEARING_TIME_FACTOR * found_s, MAX_DURATION_S),
+        peers=peers if seen.setup else 0,
+        slice_uuid=scope.slice_uuid,
+        bit_errors=uncorrectable,
+        of_the_node=found.gpu_idx is None,
+    )
+    if code is Code.LOW_FLOPS:
+        fault.tflops_tolerance, fault.min_tflops = scope.tflops_tolerance, scope.min_tflops
+    elif code is Code.THROTTLING:
+        fault.tolerate_software_throttling = scope.tolerate_software_throttling
+    return completed(fault)
+
+
+def completed(fault: StandingFault) -> StandingFault:
+    """With what follows from its code, which an entry of an earlier release does not say."""
+    if fault.code not in (code.value for code in _WRONG_BITS):
+        return fault
+    load_s = max(fault.load_s, limits.WRONG_BITS_CLEARING_S)
+    return replace(fault, load_s=load_s, bit_errors=not fault.of_the_node)
+
+
+def _applies(check: str, seen: GpuEvidence, evidence: Evidence) -> bool:
+    if check != "fabric":
+        return True
+    cards = [each for each in evidence.gpus.values() if each.setup and not each.gpu.mig_parent]
+    return seen in cards and len(cards) > 1
+
+
+def _obstacle(seen: GpuEvidence, findings: Iterable[Finding | Incident]) -> Obstacle | None:
+    for found in findings:
+        hinders = found.code.severity == "inconclusive" or found.code is Code.FABRIC_DOWN
+        decisive = not seen.worked or seen.crashes or found.code in _OBSTACLE_DESPITE_WORK
+        if hinders and decisive and found.code not in _NO_OBSTACLE:
+            return Obstacle(found.code.value, found.message)
+    return None
+
+
+def covers(scope: Scope, needed: Scope) -> bool:
+    """Whether a run of the first scope could have seen all that one of the second can."""
+    return (
+        set(needed.tested) <= set(scope.tested)
+        and scope.memory_bytes >= limits.MIN_CLEARING_MEMORY_SHARE * needed.memory_bytes
+        and scope.load_s >= needed.load_s
+        and (scope.peers >= needed.peers or bool(needed.slice_uuid and not scope.slice_uuid))
+        and scope.slice_uuid in (None, needed.slice_uuid)
+        and scope.tflops_tolerance <= needed.tflops_tolerance
+        and scope.min_tflops >= needed.min_tflops
+        and scope.tolerate_software_throttling <= needed.tolerate_software_throttling
+    )
+
+
+def widest(scopes: Sequence[Scope]) -> Scope:
+    """The least that covers them all."""
+    slices = {each.slice_uuid for each in scopes}
+    return Scope(
+        tested=list(dict.fromkeys(name for each in scopes for name in each.tested)),
+        memory_bytes=max(each.memory_bytes for each in scopes),
+        load_s=max(each.load_s for each in scopes),
+        peers=max(each.peers for each in scopes),
+        slice_uuid=slices.pop() if len(slices) == 1 else None,
+        tflops_tolerance=min(each.tflops_tolerance for each in scopes),
+        min_tflops=max(each.min_tflops for each in scopes),
+        tolerate_software_throttling=all(each.tolerate_software_throttling for each in scopes),
+    )
+
+
+def after(before: Standing, outcome: GpuOutcome) -> Standing:
+    """A run's later word replaces its earlier one. Only a pass clears another run's fault."""
+    source = (outcome.run, outcome.scope.slice_uuid)
+    earlier = [fault for fault in before.faults if (fault.run, fault.slice_uuid) != source]
+    now = Standing([*earlier, *outcome.faults], before.bit_error_runs)
+    if not outcome.final:
+        return now
+    kept: list[StandingFault] = []
+    for fault in now.faults:
+        can_clear = outcome.status == "healthy" and not (fault.bit_errors and now.must_be_replaced)
+        if can_clear and covers(outcome.scope, fault):
+            continue
+        if not any(_stands_for(other, fault) for other in kept):
+            kept = [*(other for other in kept if not _stands_for(fault, other)), fault]
+    return Standing(kept, now.all_bit_error_runs)
+
+
+def _stands_for(fault: StandingFault, other: StandingFault) -> bool:
+    """Whether it says the same, and no pass can clear it without clearing the other."""
+    same = ("code", "bit_errors", "of_the_node", "slice_uuid")
+    return (
+        all(getattr(fault, name) == getattr(other, name) for name in same)
+        and covers(fault, other)
+        and fault.memory_bytes >= other.memory_bytes
+    )

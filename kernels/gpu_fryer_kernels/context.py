@@ -1,0 +1,43 @@
+"""What every check works with: the device, its arena, and the way back to the supervisor."""
+
+import torch
+
+from gpu_fryer.processes.protocol import Prepare
+from gpu_fryer.records.events import Check, Setup
+from gpu_fryer.units import MIB
+from gpu_fryer_kernels.devices.base import Device
+from gpu_fryer_kernels.injection import FaultInjector
+from gpu_fryer_kernels.matmul import layout as layouts
+from gpu_fryer_kernels.matmul.calibration import Load, allocate, calibrate
+from gpu_fryer_kernels.matmul.exact import ExactProduct
+from gpu_fryer_kernels.matmul.layout import Layout
+from gpu_fryer_kernels.reporter import Reporter
+
+# Large enough that a copy's launch is under 1% of its time. The host's budget includes it.
+_PINNED_BYTES = 32 * MIB
+
+
+class CheckContext:
+    def __init__(self, device: Device, order: Prepare, reporter: Reporter) -> None:
+        self.device, self.reporter, self.injector = device, reporter, FaultInjector()
+        self.exact = ExactProduct(device, order.seed)
+        self.pinned = device.pin(_PINNED_BYTES // device.scale**2).view(torch.int64)
+        self.arena, memory_bytes = allocate(device, order.budget_bytes)
+        self._loads: dict[Layout, Load] = {}
+        sm_count, arena_bytes = device.facts.sm_count, self.arena.nbytes * device.scale**2
+        self.burn_loads = [
+            self.load(layouts.choose(precision, sm_count, arena_bytes), "burn", order.seed)
+            for precision in order.precisions
+        ]
+        self.setup = Setup(memory_bytes, sm_count, [load.facts for load in self.burn_loads])
+
+    def load(self, layout: Layout, check: Check, seed: int) -> Load:
+        """Products of this layout, calibrated on first use."""
+        if layout not in self._loads:
+            load, mismatch = calibrate(self.device, self.arena, layout, seed)
+            if mismatch:
+                self.reporter.wrong_product(check, load.facts, seed, False, mismatch)
+            # CUDA loads a kernel on first use, which would otherwise happen on the burn's clock.
+            torch.stack([self.exact.run(layout.precision).long()] * 2)
+            self._loads[layout] = load
+        return self._loads[layout]

@@ -1,0 +1,1 @@
+"""The device that a worker runs on: a real GPU, or one simulated on the CPU."""

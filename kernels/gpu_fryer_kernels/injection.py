@@ -1,0 +1,47 @@
+"""Injected faults. They act on the real data, and the checks know nothing of them."""
+
+import os
+import random
+import signal
+import time
+
+import torch
+
+from gpu_fryer.processes.protocol import WorkerFault
+from gpu_fryer.records.events import Check
+
+_SLOW_SPEED = 0.7
+
+
+class FaultInjector:
+    def __init__(self) -> None:
+        self.flips: list[str] = []
+        """Each waits for the check that it names. A "bitflip" takes whichever comes first."""
+        self._slow = False
+        self._owed = 0.0
+
+    def start(self, fault: WorkerFault) -> None:
+        match fault:
+            case "slow":
+                self._slow = True
+            case "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "hang":
+                while True:
+                    time.sleep(60)
+            case _:
+                self.flips.append(fault)
+
+    def corrupt(self, check: Check, tensor: torch.Tensor) -> None:
+        for fault in (check, "bitflip"):
+            if fault in self.flips:
+                self.flips.remove(fault)
+                raw = tensor.view(-1).view(torch.uint8)
+                raw[random.randrange(len(raw))].bitwise_xor_(1 << random.randrange(8))
+                return
+
+    def wastes_a_product(self) -> bool:
+        self._owed += (1 / _SLOW_SPEED - 1) * self._slow
+        if wasted := self._owed >= 1:
+            self._owed -= 1
+        return wasted

@@ -1,0 +1,1 @@
+"""Checked matmuls, which the burn and several other checks run."""
