@@ -13,7 +13,7 @@ from statistics import median
 import click
 import torch
 
-from gpu_fryer.planning.precisions import LEAST_CAPABILITY
+from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.processes.protocol import RunCheck
 from gpu_fryer.records.events import CheckResult, Precision, WrongBytes, WrongResult
 from gpu_fryer_kernels.checks import memory
@@ -104,7 +104,8 @@ class Flipper:
 def rows(
     flipper: Flipper, repeats: int
 ) -> Iterator[tuple[str, str, list[tuple[int, float | None]]]]:
-    for precision, least in LEAST_CAPABILITY.items():
+    for precision, spec in PRECISIONS.items():
+        least = spec.least_capability
         if flipper.device.facts.capability < least:
             continue
         load = flipper.load(precision)

@@ -78,7 +78,7 @@ def reading() -> Iterator[NodeRow]:
         yield "`history`, one run of 8 GPUs", cost(*arguments, times=9), ""
         history = History(Store(folder, simulated=True))
         for uuid in history.uuids():
-            history.enter(uuid, *history.points(uuid) * 1000)
+            history.enter(uuid, *history.past(uuid).points * 1000)
         yield (
             "`history`, 1000 runs of 8 GPUs",
             cost(*arguments, times=9),

@@ -1,7 +1,6 @@
 """The real kernels in this process: on a GPU, or on a simulated one that never waits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 
@@ -10,14 +9,8 @@ from gpu_fryer.records.events import Gpu
 from gpu_fryer.sensors.simulated import SimulatedCard, model_of
 from gpu_fryer_kernels.context import CheckContext
 from gpu_fryer_kernels.devices.cuda import CudaDevice
-from gpu_fryer_kernels.devices.simulated import SimulatedDevice, SimulatedEvent
+from gpu_fryer_kernels.devices.simulated import SimulatedDevice
 from gpu_fryer_kernels.reporter import Reporter
-
-
-@dataclass(frozen=True)
-class _Reached(SimulatedEvent):
-    def wait(self) -> None:
-        pass
 
 
 class _Unpaced(SimulatedDevice):
@@ -26,8 +19,8 @@ class _Unpaced(SimulatedDevice):
     def _queue(self, seconds: float) -> None:
         self._busy_until += seconds
 
-    def record_event(self) -> SimulatedEvent:
-        return _Reached(self._busy_until)
+    def sleep_until(self, moment: float) -> None:
+        pass
 
 
 def context_on(uuid: str | None, send: Callable[[Message], None]) -> CheckContext:

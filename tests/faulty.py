@@ -58,7 +58,7 @@ class Rig:
         burn.finish()
         return self
 
-    def order(self, check, after_step=lambda number: None):
+    def run_check(self, check, after_step=lambda number: None):
         """The least that the check will do."""
         result = CheckResult(0, check)
         for number, _ in enumerate(

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from faulty import Faulty, Rig
 from gpu_fryer.nvidia.cuda_errors import classify
+from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.records.codes import Code
 from gpu_fryer.units import GIB
-from gpu_fryer_kernels.devices.base import DTYPES, result_dtype
+from gpu_fryer_kernels.devices.base import dtypes
 from gpu_fryer_kernels.devices.cuda import CudaDevice
 from gpu_fryer_kernels.matmul.calibration import allocate
 
@@ -117,12 +118,12 @@ def test_allocation_backs_off_and_says_what_it_got(monkeypatch):
     assert 32 * GIB < allocate(device, 72 * GIB)[1] <= 40 * GIB
 
 
-@pytest.mark.parametrize("precision", DTYPES)
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_this_torch_accepts_the_cuda_calls(precision):
     # The CPU has no kernel from 16 bits to FP32, so there only the arguments are checked.
-    with torch.device("meta" if DTYPES[precision].itemsize == 2 else "cpu"):
-        a, b = (torch.ones(rows, 256).to(DTYPES[precision]) for rows in (128, 384))
-        out = torch.empty(128, 384, dtype=result_dtype(precision))
+    with torch.device("meta" if dtypes(precision)[0].itemsize == 2 else "cpu"):
+        a, b = (torch.ones(rows, 256).to(dtypes(precision)[0]) for rows in (128, 384))
+        out = torch.empty(128, 384, dtype=dtypes(precision)[1])
         CudaDevice.multiply(SimpleNamespace(_one=torch.ones(())), precision, a, b, out)
     assert out.shape == (128, 384)
     assert out.is_meta or (out == 256).all()

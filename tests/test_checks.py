@@ -10,24 +10,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from faulty import Faulty, Rig
-from gpu_fryer.planning.schedule import DEFAULT_CHECKS, make_schedule
+from gpu_fryer.checks import DEFAULT_CHECKS
+from gpu_fryer.planning.precisions import PRECISIONS
+from gpu_fryer.planning.schedule import make_schedule
 from gpu_fryer.units import GIB
-from gpu_fryer_kernels.devices.base import DTYPES
 
 
 @given(st.integers(10, 30 * 86400), st.sets(st.sampled_from([*DEFAULT_CHECKS, "pulse", "fabric"])))
 def test_the_burn_keeps_two_thirds_and_every_check_has_time(duration_s, others):
     schedule = make_schedule(duration_s, {"burn", *others})
     assert schedule.rounds * schedule.burn_s >= 2 / 3 * duration_s
-    assert schedule.burn_s + sum(schedule.errand_s.values()) <= schedule.round_s <= 120
-    assert set(schedule.errand_s) == others - {"burn", "driver"}
-    assert all(seconds > 0.1 for seconds in schedule.errand_s.values())
+    assert schedule.burn_s + sum(schedule.check_s.values()) <= schedule.round_s <= 120
+    assert set(schedule.check_s) == others - {"burn", "driver"}
+    assert all(seconds > 0.1 for seconds in schedule.check_s.values())
 
 
 def test_memory_holds_every_bit_both_ways_and_no_word_twice():
     rig, snapshots = Rig(Faulty()), []
     words = rig.context.arena.view(torch.int64)
-    result = rig.order("memory", lambda _: snapshots.append(words.clone()))
+    result = rig.run_check("memory", lambda _: snapshots.append(words.clone()))
     assert (result.wrong, result.covered_bytes) == (0, rig.context.arena.nbytes * 128**2)
     assert len(snapshots[0].unique()) == len(words)
     assert torch.stack([snapshot == ~snapshots[0] for snapshot in snapshots]).any(0).all()
@@ -46,7 +47,7 @@ def test_a_bit_of_memory_that_is_stuck_either_way_is_located(where, bit, value, 
         arena[byte] = int(arena[byte]) & ~mask | mask * value
 
     rig.context.device.moved = stick
-    assert rig.order("memory").wrong == 1
+    assert rig.run_check("memory").wrong == 1
     (found,) = rig.mismatches
     assert found.offset == offset
     assert int(found.expected_bits, 16) ^ int(found.actual_bits, 16) == 1 << bit
@@ -56,13 +57,13 @@ def test_two_addresses_that_reach_one_place_are_caught():
     rig = Rig(Faulty())
     words, moved = rig.context.arena.view(torch.int64), rig.context.device.moved
     rig.context.device.moved = lambda *traffic: (moved(*traffic), words[:16].copy_(words[32:48]))
-    assert rig.order("memory").wrong
+    assert rig.run_check("memory").wrong
 
 
 def test_arithmetic_covers_every_mode_on_two_kinds_of_data():
     rig = Rig(Faulty())
-    result = rig.order("arithmetic")
-    assert (set(result.modes), result.unsupported, result.wrong) == (set(DTYPES), [], 0)
+    result = rig.run_check("arithmetic")
+    assert (set(result.modes), result.unsupported, result.wrong) == (set(PRECISIONS), [], 0)
     assert len({(each.precision, each.sparse, each.digest) for each in rig.digests}) == 14
 
 
@@ -77,12 +78,12 @@ def test_modes_that_a_gpu_or_its_torch_lacks_are_listed_and_fail_nothing():
     def refuse(out):
         raise RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED when calling cublasLtMatmul")
 
-    result = Rig(Faulty(refuse, "int8", capability=(7, 5)), "fp16").order("arithmetic")
+    result = Rig(Faulty(refuse, "int8", capability=(7, 5)), "fp16").run_check("arithmetic")
     assert (result.modes, result.wrong) == (["fp64", "fp32", "fp16"], 0)
     assert result.unsupported == ["tf32", "bf16", "fp8", "int8"]
 
 
-@pytest.mark.parametrize("mode", [mode for mode in DTYPES if mode != "bf16"])
+@pytest.mark.parametrize("mode", [mode for mode in PRECISIONS if mode != "bf16"])
 @pytest.mark.parametrize("place", [(3, 5), (slice(None), 5)], ids=["one unit", "all alike"])
 def test_a_unit_that_gives_the_same_wrong_answer_every_time_is_caught(mode, place):
     def lowest_bit_flipped(out):
@@ -90,7 +91,7 @@ def test_a_unit_that_gives_the_same_wrong_answer_every_time_is_caught(mode, plac
 
     rig = Rig(Faulty(lowest_bit_flipped, only_in=mode))
     assert not rig.run().mismatches, "the burn alone should not see it"
-    assert rig.order("arithmetic").wrong
+    assert rig.run_check("arithmetic").wrong
     assert {(found.check, found.precision) for found in rig.mismatches} == {("arithmetic", mode)}
 
 
@@ -98,7 +99,7 @@ def test_a_wrong_copy_is_put_down_to_its_direction():
     rig, copies = Rig(Faulty()), iter(range(99))
     pinned, moved = rig.context.pinned, rig.context.device.moved
     rig.context.device.moved = lambda *traffic: (moved(*traffic), next(copies) or pinned[7].add_(1))
-    assert rig.order("host-link").wrong == 1
+    assert rig.run_check("host-link").wrong == 1
     assert [(found.where, found.offset) for found in rig.mismatches] == [("a copy to the host", 56)]
 
 

@@ -255,7 +255,7 @@ TEXT = b"Some GPUs are not healthy. Reasons:\n  - GPU 0 - WrongResult\n"
 @pytest.mark.parametrize(
     ("name", "data", "status", "cause"),
     [
-        ("n2.jsonl.gz", gzip.compress(record("n2", wrong=True)), "unhealthy", "wrong product"),
+        ("n2.jsonl.gz", gzip.compress(record("n2", wrong=True)), "unhealthy", "wrong matmul"),
         ("n2.gz", gzip.compress(record("n2"))[:-30], "inconclusive", "damaged gzip"),
         ("n2.tar.gz", gzip.compress(tar_of(record("n2"))), "inconclusive", "archive"),
         ("results.zst", b"(\xb5/\xfd" + bytes(range(1, 200)), "inconclusive", "not a gpu-fryer"),

@@ -70,7 +70,7 @@ def test_the_manifests_are_valid_and_their_commands_leave_a_message(dry_run, tmp
         done = run(10, *arguments, "--simulate", 8, *here, env=environment)
         assert done.returncode == 1 and message.stat().st_ino == inode
         (line,) = message.read_text().splitlines()
-        assert line.startswith("SIMULATED UNHEALTHY: GPU 7 (WrongResult): 1 wrong product")
+        assert line.startswith("SIMULATED UNHEALTHY: GPU 7 (WrongResult): 1 wrong matmul")
         assert (
             "unhealthy: the-node"
             in run("report", "-", "--nodes=the-node", input=done.stdout).stdout

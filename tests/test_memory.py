@@ -8,6 +8,7 @@ from gpu_fryer.errors import FindingError
 from gpu_fryer.host.memory import Host
 from gpu_fryer.planning import budget
 from gpu_fryer.planning.budget import HostBudget, Share, plan
+from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.processes.protocol import DeviceFacts
 from gpu_fryer.units import GIB, MIB
 from gpu_fryer_kernels.matmul import layout as layouts
@@ -45,7 +46,7 @@ def test_no_budget_exceeds_its_limits(request, facts, host, oom_kills):
 
 
 @given(
-    st.sampled_from(list(layouts.OPERAND_BYTES)),
+    st.sampled_from(list(PRECISIONS)),
     st.integers(1, 400),
     st.integers(budget.MIN_DEVICE_BYTES, 600 * GIB),
 )

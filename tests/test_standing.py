@@ -77,7 +77,9 @@ class Node:
         evidence = fold(told[:-1] if killed else told)
         self.verdict = conclude(evidence).verdict
         for seen in evidence.gpus.values():
-            self.last_burns.enter(seen.gpu, outcome_of(seen, self.verdict.findings, evidence), None)
+            self.last_burns.enter(
+                seen.info, outcome_of(seen, self.verdict.findings, evidence), None
+            )
         return self.verdict.status
 
     def clear(self):

@@ -190,7 +190,7 @@ def test_drain_takes_only_unhealthy_nodes_and_only_when_asked(cluster, out, repl
 
     slurm.sweep(out, "--drain")
     assert list(slurm.drained()) == ["n2"]
-    assert slurm.drained()["n2"].startswith("gpu-fryer: GPU 0 WrongResult: 1 wrong product")
+    assert slurm.drained()["n2"].startswith("gpu-fryer: GPU 0 WrongResult: 1 wrong matmul")
     # No job starts there now, and that must not make its fault go away.
     again = slurm.sweep(out, "--rerun", "--wait", 3)
     assert again.exit_code == 1 and "WrongResult" in again.message("n2", "FailedEarlier")

@@ -340,7 +340,7 @@ def test_only_what_happened_around_an_applications_xid_excuses_it(killed_at, cod
 
 def test_a_wrong_product_that_was_never_counted_counts_as_one():
     wrong = WrongResult(0, "bf16", 1, "host", 0, 0, "0x0", "0x1", "burn", False)
-    assert judge([*opening(10, H100), wrong]).findings[0].message.startswith("1 wrong product")
+    assert judge([*opening(10, H100), wrong]).findings[0].message.startswith("1 wrong matmul")
 
 
 def test_a_slow_fabric_is_only_a_warning_where_there_is_no_nvlink_to_use():

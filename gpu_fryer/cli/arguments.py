@@ -3,13 +3,17 @@
 import re
 from typing import cast, get_args
 
+from gpu_fryer.checks import DEFAULT_CHECKS, SPECS, STATUS_CHECKS
 from gpu_fryer.planning.budget import MemoryRequest, Share
-from gpu_fryer.planning.schedule import DEFAULT_CHECKS, MAX_DURATION_S, MIN_DURATION_S
+from gpu_fryer.planning.schedule import MAX_DURATION_S, MIN_DURATION_S
 from gpu_fryer.planning.settings import Injection, SensorFault
 from gpu_fryer.processes.protocol import WorkerFault
 from gpu_fryer.records.events import Check
 
-FAULTS = (*get_args(WorkerFault), *get_args(SensorFault))
+FAULTS = [
+    *(fault for fault in get_args(WorkerFault) if fault not in SPECS or SPECS[fault].mode),
+    *get_args(SensorFault),
+]
 _CHECK_SETS = {"default": DEFAULT_CHECKS, "all": get_args(Check)}
 CHECKS = (*get_args(Check), *_CHECK_SETS)
 _NUMBER = r"(\d{1,15}(?:\.\d*)?|\.\d+)"
@@ -71,8 +75,8 @@ def checks(text: str) -> list[Check]:
     wanted = f"one of the checks ({', '.join(CHECKS)})"
     names = [_match("|".join(CHECKS), item.replace("_", "-"), wanted)[0] for item in _items(text)]
     chosen = {check for name in names for check in _CHECK_SETS.get(name, [name])}
-    if chosen == {"driver"}:
-        raise ValueError("the driver's state alone needs no load: use gpu-fryer status")
+    if chosen <= set(STATUS_CHECKS):
+        raise ValueError("these checks put no load on the GPUs: use gpu-fryer status")
     return [check for check in get_args(Check) if check in chosen]
 
 

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import click
 
 from gpu_fryer import __version__
+from gpu_fryer.checks import DEFAULT_CHECKS, SPECS
 from gpu_fryer.cli import arguments
 from gpu_fryer.cli.options import HELP, PATH, flag, node_options, run_of, settings_of, value
 from gpu_fryer.cli.outputs import (
@@ -23,8 +24,8 @@ from gpu_fryer.output.one_line import VerdictFile
 from gpu_fryer.output.record_file import RecordFile
 from gpu_fryer.output.state_writer import StateWriter
 from gpu_fryer.planning.schedule import Schedule, make_schedule
-from gpu_fryer.planning.settings import AskedPrecision, Injection, SensorFault, Settings
-from gpu_fryer.records.events import Check
+from gpu_fryer.planning.settings import Injection, SensorFault, Settings
+from gpu_fryer.records.events import Precision
 from gpu_fryer.state import record_files
 from gpu_fryer.state.store import store_for
 from gpu_fryer.supervision.burn_run import BurnRun
@@ -40,7 +41,7 @@ from gpu_fryer.supervision.supervisor import supervise
     "--checks",
     "LIST",
     arguments.checks,
-    f"Any of: {', '.join(arguments.CHECKS)}. The default leaves out fabric and pulse.",
+    f"Any of: {', '.join(arguments.CHECKS)}. The default is {','.join(DEFAULT_CHECKS)}.",
     default="default",
 )
 @value(
@@ -106,17 +107,15 @@ def command(**options: Any) -> int:
 
 def _require_possible(injection: Injection, options: dict[str, Any], schedule: Schedule) -> None:
     fault = injection.fault
-    needed = {"slow": "burn", "low-clock": "burn", "ecc": "driver", "xid": "driver"}.get(
-        fault, fault
-    )
+    needed = next((name for name, spec in SPECS.items() if fault in (name, *spec.injections)), None)
     if injection.at_s >= options["duration"]:
         raise BadCommand(f"--inject {injection} falls after the end of the burn")
     if fault in get_args(SensorFault) and not options["simulate"]:
         raise BadCommand(f"--inject {injection} is a sensor fault, and needs --simulate")
-    if needed in get_args(Check) and needed not in options["checks"]:
+    if needed and needed not in options["checks"]:
         raise BadCommand(f"--inject {injection} needs {needed} among the --checks")
     last_s = (schedule.rounds - 1) * schedule.round_s + schedule.burn_s
-    if fault in schedule.errand_s and injection.at_s > last_s:
+    if fault in schedule.check_s and injection.at_s > last_s:
         raise BadCommand(f"--inject {injection} may miss that check: give at most @{last_s:g}")
 
 
@@ -147,7 +146,7 @@ def settings_for(options: dict[str, Any]) -> Settings:
     return settings_of(
         options,
         run,
-        precisions=[name for name in get_args(AskedPrecision) if options[f"use_{name}"]],
+        precisions=[name for name in get_args(Precision) if options.get(f"use_{name}")],
         skip_busy=options["skip_busy"],
         allow_busy=options["allow_busy"],
         memory=options["memory"],

@@ -70,9 +70,9 @@ def command(named: tuple[list[str], ...], node: bool, reason: str, **options: An
     whole = {target.gpu_idx for target in cleared if not target.only_the_nodes}
     left = [
         index
-        for index, seen in dispatcher.evidence.gpus.items()
-        if index not in whole and seen.last_burn
-        if any(not (node and fault.of_the_node) for fault in seen.last_burn.faults)
+        for index, gpu in dispatcher.evidence.gpus.items()
+        if index not in whole and gpu.last_burn
+        if any(not (node and fault.of_the_node) for fault in gpu.last_burn.faults)
     ]
     if options["json"]:
         gpus = [{"gpu_idx": t.gpu_idx, "uuid": t.uuid, "codes": codes} for t, codes in done.items()]

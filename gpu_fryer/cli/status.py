@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from gpu_fryer.checks import STATUS_CHECKS
 from gpu_fryer.cli.options import HELP, node_options, run_of, settings_of, value
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output.dispatcher import Dispatcher
@@ -37,4 +38,6 @@ def command(**options: Any) -> int:
 
 
 def settings_for(options: dict[str, Any]) -> Settings:
-    return settings_of(options, run_of(options, duration_s=0, checks=["driver"], burn_s=0, seed=0))
+    return settings_of(
+        options, run_of(options, duration_s=0, checks=STATUS_CHECKS, burn_s=0, seed=0)
+    )

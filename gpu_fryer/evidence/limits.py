@@ -1,4 +1,4 @@
-"""Every threshold of the verdict, with its reason."""
+"""The verdict's thresholds, with their reasons. Those of only one check are in its module."""
 
 # Healthy needs checked work, and sensor readings, over this share of their time. It leaves room
 # for one worker restart in the shortest run.
@@ -29,7 +29,7 @@ SUSPECT_CRASHES, FAULTY_CRASHES = 2, 3
 MIN_SPEED_S = 1.5
 
 # A cool GPU is a little faster than a hot one, so a peer that ran for less than this share of a
-# GPU's time is no yardstick for it.
+# GPU's time is not compared with it.
 MIN_PEER_TIME_SHARE = 0.5
 
 # A GPU with less than this share of a peer's memory may have had to use a slower shape.
@@ -70,32 +70,13 @@ SUSTAINED_S = 3
 # The reference speeds are for the full-size products, which a smaller budget cannot hold.
 MIN_REFERENCE_MEMORY_BYTES = 4 << 30
 
-# Memory bandwidth hardly varies within a model, but turning ECC on costs GDDR cards up to 15%.
-MIN_MEMORY_SHARE_OF_PEER = 0.8
-
-# Healthy host copies reach 67-87% of their link's rate. A slower link further up, or memory on the
-# other socket, can halve that with no fault in the node.
-WEAK_SHARE_OF_LINK = 0.6
-MIN_SHARE_OF_LINK = 0.3
-WEAK_HOST_LINK_SHARE_OF_PEER = 0.6
-MIN_HOST_LINK_SHARE_OF_PEER = 0.4
-
-# The all-reduce's reference is from 16 GB of floats. NCCL reduces our 240 MiB of integers on a
-# slower path, so only a speed that PCIe alone could reach is a fault.
-MIN_ALL_REDUCE_SHARE = 0.14
-
 # Errors that were corrected, within WINDOW_S, that make a storm.
 STORM_PER_MINUTE = 100
 # NVLink has CRC errors as a matter of course, and DCGM allows 100 a second.
 NVLINK_STORM_PER_MINUTE = 6000
 
-# Xid classes, from NVIDIA's catalog. The first: a reset is needed, or the hardware has failed.
-FATAL_XIDS = {46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}
-# Those that mean an uncorrectable memory error.
-UNCORRECTABLE_XIDS = {48, 94, 95, 140}
-# An application's doing, or a memory error that was contained to one. Ours does nothing wrong.
-APPLICATION_XIDS = {11, 13, 25, 31, 32, 69, 80, 94}
-# One that comes this close to another job's work, or to a killed worker, may be down to that.
+# An application's Xid that comes this close to another job's work, or to a killed worker, may be
+# caused by that.
 XID_EXCUSE_S = 3
 
 # How far past its rated temperature a card's own regulation may let the memory go.
@@ -117,8 +98,7 @@ MIN_FLEET_NODES = 3
 # It stands out if it is this many robust deviations from their median. Among 10,000 normal values
 # that happens once in 100,000 fleets, which leaves room for the longer tails of real ones.
 FLEET_DEVIATIONS = 6
-# And by this much, since a few nodes can agree closely by chance. Copies vary with the host's load.
-FLEET_SPEED_SHARE, FLEET_MEMORY_SHARE, FLEET_HOST_LINK_SHARE = 0.05, 0.1, 0.3
-FLEET_CELSIUS = 12
+# And by this much, since a few nodes can agree closely by chance.
+FLEET_SPEED_SHARE, FLEET_CELSIUS = 0.05, 12
 # A driver, VBIOS or power limit is odd if this share of the model's nodes have one other.
 FLEET_MAJORITY = 2 / 3

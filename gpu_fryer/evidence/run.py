@@ -44,7 +44,6 @@ from gpu_fryer.records.events import (
 )
 
 _MAX_INCIDENTS_OF_A_KIND = 4
-_ON_THE_CHIP: tuple[Check, ...] = ("burn", "arithmetic", "pulse", "memory")
 
 
 class Measured(Struct):
@@ -53,14 +52,14 @@ class Measured(Struct):
 
 
 class GpuEvidence:
-    def __init__(self, gpu: Gpu, run: Run) -> None:
-        self.gpu, self.run = gpu, run
+    def __init__(self, info: Gpu, run: Run) -> None:
+        self.info, self.index, self.run = info, info.index, run
         self.setup: Setup | None = None
         self.ready_at_s: int | None = None
         self.worker_finished = False
         self.crashes = 0
         self.last_burn: LastBurn | None = None
-        self.sensors, self.driver = SensorTally(gpu, run.duration_s), DriverTally()
+        self.sensors, self.driver = SensorTally(info, run.duration_s), DriverTally()
         self.checks: dict[Check, CheckResult] = {}
         self.first_wrong: dict[Check, WrongResult | WrongBytes] = {}
         self.baselines: dict[Workload, Baseline] = {}
@@ -146,7 +145,7 @@ class GpuEvidence:
     @property
     def model(self) -> Hashable:
         """A MIG slice's speed depends on its card, so it is like only the slices of that card."""
-        return self.gpu.name or self.gpu.index, self.gpu.mig_parent
+        return self.info.name or self.index, self.info.mig_parent
 
     @property
     def worked(self) -> bool:
@@ -175,7 +174,10 @@ class GpuEvidence:
 
     @property
     def computed_wrongly(self) -> bool:
-        return any(map(self.wrong_count, _ON_THE_CHIP))
+        """Whether a matmul was wrong. Its speed and its vote then count for no other GPU."""
+        return bool(self.wrong) or any(
+            isinstance(w, WrongResult) for w in self.first_wrong.values()
+        )
 
 
 class Evidence:
@@ -212,23 +214,25 @@ class Evidence:
                 for sample in event.gpus:
                     self.gpus[sample.gpu_idx].add(sample, 0)
             case Digest():
-                seen = self.gpus[event.gpu_idx]
+                gpu = self.gpus[event.gpu_idx]
                 # Both cuBLAS and torch's random numbers depend on the number of SMs.
-                self.digests.add(event, (seen.gpu.name, seen.setup and seen.setup.sm_count))
+                self.digests.add(event, (gpu.info.name, gpu.setup and gpu.setup.sm_count))
             case DetectedGpus():
                 self.run, self.driver_version = event.run, event.driver_version
                 if event.cards is not None:
                     self.cards = dict(zip_longest(event.cards, event.card_addresses))
-                self.gpus = {gpu.index: GpuEvidence(gpu, event.run) for gpu in event.detected_gpus}
+                self.gpus = {
+                    info.index: GpuEvidence(info, event.run) for info in event.detected_gpus
+                }
             case Worker():
-                seen = self.gpus[event.gpu_idx]
-                if event.setup and not seen.setup:
-                    seen.ready_at_s = self.seconds
-                seen.setup = event.setup or seen.setup
-                seen.crashes += event.state == "crashed"
-                seen.worker_finished = event.state == "finished"
+                gpu = self.gpus[event.gpu_idx]
+                if event.setup and not gpu.setup:
+                    gpu.ready_at_s = self.seconds
+                gpu.setup = event.setup or gpu.setup
+                gpu.crashes += event.state == "crashed"
+                gpu.worker_finished = event.state == "finished"
                 if event.state in ("killed", "stopped"):
-                    seen.driver.disturb(self.seconds)
+                    gpu.driver.disturb(self.seconds)
             case WrongResult() | WrongBytes():
                 self.gpus[event.gpu_idx].first_wrong.setdefault(event.check, event)
             case CheckResult():
@@ -252,10 +256,10 @@ class Evidence:
 
     def _compare_stretches(self) -> None:
         groups: defaultdict[Hashable, dict[int, SpeedTally]] = defaultdict(dict)
-        for index, seen in self.gpus.items():
+        for index, gpu in self.gpus.items():
             # Wrong results can come faster, so such a GPU is no measure for the others.
-            model = index if seen.first_wrong else seen.model
-            for precision, tally in seen.speeds.items():
+            model = index if gpu.first_wrong else gpu.model
+            for precision, tally in gpu.speeds.items():
                 groups[model, precision][index] = tally
         for alike in groups.values():
             compare_stretches(alike, self.seconds)
@@ -265,14 +269,14 @@ class Evidence:
         uptime_s = self.run.uptime_s if self.run else None
         return uptime_s is not None and uptime_s + self.seconds < limits.BOOT_S
 
-    def unreachable(self, seen: GpuEvidence) -> bool:
+    def unreachable(self, gpu: GpuEvidence) -> bool:
         """Whether the supervisor has already said that the driver does not answer for it."""
         return any(
-            (seen.gpu.index, code) in self.incidents
+            (gpu.index, code) in self.incidents
             for code in (Code.SENSORS_SILENT, Code.GPU_LOST, Code.RESET_REQUIRED)
         )
 
-    def same_model(self, seen: GpuEvidence) -> list[GpuEvidence]:
+    def same_model(self, gpu: GpuEvidence) -> list[GpuEvidence]:
         return [
-            other for other in self.gpus.values() if other is not seen and other.model == seen.model
+            other for other in self.gpus.values() if other is not gpu and other.model == gpu.model
         ]

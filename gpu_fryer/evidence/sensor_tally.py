@@ -5,7 +5,7 @@ from collections import Counter
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.tallies import RunningStats, WorstWindow
 from gpu_fryer.evidence.throttle_tally import ThrottleTally
-from gpu_fryer.records.events import Gpu, PcieLink, Sample, Throttle
+from gpu_fryer.records.events import SENSORS, Gpu, PcieLink, Sample, Throttle
 
 _THERMAL = {"HW_THERMAL_SLOWDOWN", "SW_THERMAL_SLOWDOWN"}
 
@@ -16,8 +16,7 @@ class SensorTally:
         self._settle_s = min(limits.SENSORS_SETTLE_S, duration_s // 3)
         self._burning_s = 0
         self.answered_s = self.silent_s = self.longest_silence_s = 0
-        self.temp_celsius, self.memory_temp_celsius = RunningStats(), RunningStats()
-        self.power_limit_w = RunningStats()
+        self.stats = {name: RunningStats() for name, spec in SENSORS.items() if spec.title}
         self.too_hot_s, self.low_clock_s = WorstWindow(), WorstWindow()
         self.power_readable = self.clock_readable = False
         # The burn's own figures. Power and clock are from its settled seconds only.
@@ -43,14 +42,11 @@ class SensorTally:
             self.longest_silence_s = self.silent_s
         burning = fed_s > 0.5 and not sample.check
         self._burning_s = self._burning_s + 1 if burning else 0
-        if sample.temp_celsius:
-            self.temp_celsius.add(sample.temp_celsius)
-            if burning:
-                self.burn_temp_celsius.add(sample.temp_celsius)
-        if sample.memory_temp_celsius:
-            self.memory_temp_celsius.add(sample.memory_temp_celsius)
-        if sample.power_limit_w:
-            self.power_limit_w.add(sample.power_limit_w)
+        for name, stats in self.stats.items():
+            if value := getattr(sample, name):
+                stats.add(value)
+        if burning and sample.temp_celsius:
+            self.burn_temp_celsius.add(sample.temp_celsius)
         if second > self._settle_s and self._burning_s > 1:
             if sample.power_w:
                 self.power_w.add(sample.power_w)

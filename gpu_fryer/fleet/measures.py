@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gpu_fryer.checks import FIGURES
 from gpu_fryer.evidence import limits
-from gpu_fryer.fleet.rows import HOST_LINK, MEMORY, TEMPERATURE, TFLOPS, GpuRow, NodeRow
+from gpu_fryer.fleet.rows import TEMPERATURE, TFLOPS, GpuRow, NodeRow
 
 
 class Measure(NamedTuple):
@@ -16,8 +17,7 @@ class Measure(NamedTuple):
 
 _MEASURES = {
     TEMPERATURE: Measure("core temperature", "°C"),
-    MEMORY: Measure("memory", "GB/s", limits.FLEET_MEMORY_SHARE),
-    HOST_LINK: Measure("copies to the GPU", "GB/s", limits.FLEET_HOST_LINK_SHARE),
+    **{each.key: Measure(each.title, "GB/s", each.fleet_share) for _, each in FIGURES},
 }
 SETTINGS: dict[str, Callable[[NodeRow, GpuRow], str | None]] = {
     "driver": lambda row, gpu: row.driver_version,

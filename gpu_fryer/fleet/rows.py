@@ -7,20 +7,16 @@ from typing import Self
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
+from gpu_fryer.checks import FIGURES
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding, status_of
-from gpu_fryer.records.events import Check, Run, Scope, Status, Tagged, Workload
-from gpu_fryer.verdict.advice import standing_after
+from gpu_fryer.records.events import Run, Scope, Status, Tagged, Workload
 from gpu_fryer.verdict.judge import conclude
-from gpu_fryer.verdict.standing_faults import outcome_of, widest
+from gpu_fryer.verdict.standing_faults import outcome_of, standing_after, widest
 
 TFLOPS = "_tflops"
-TEMPERATURE, MEMORY, HOST_LINK = "temp_celsius", "memory_gbps", "host_link_gbps"
-_BANDWIDTHS: dict[str, tuple[Check, str]] = {
-    MEMORY: ("memory", "traffic"),
-    HOST_LINK: ("host-link", "to_device"),
-}
+TEMPERATURE = "temp_celsius"
 
 
 class GpuRow(Struct, kw_only=True, gc=False):
@@ -32,7 +28,8 @@ class GpuRow(Struct, kw_only=True, gc=False):
     vbios: str | None
     power_limit_w: int | None
     figures: dict[str, float]
-    """Those of the names above that were measured. A speed's name starts with its precision."""
+    """The temperature, speeds and checks' figures that were measured. A speed's name
+    starts with its precision."""
     workloads: tuple[Workload, ...]
     virtualization: str | None
 
@@ -130,11 +127,11 @@ def row_of(evidence: Evidence, node: str, record: str | None) -> NodeRow:
     row = NodeRow(node=node, status=verdict.status, findings=verdict.findings, record=record)
     if run:
         row.node = run.slurm_node or run.host
-        row.gpus = [_gpu_row(evidence.gpus[gpu.gpu_idx], gpu.status) for gpu in verdict.gpus]
+        row.gpus = [_gpu_row(evidence.gpus[info.gpu_idx], info.status) for info in verdict.gpus]
         row.driver_version, row.seconds = evidence.driver_version, evidence.seconds
         row.simulated, row.injected = run.simulated, run.injected
         row.started_at, row.duration_s, row.seed = run.started_at, run.duration_s, run.seed
-        setups = [seen.setup for seen in evidence.gpus.values() if seen.setup]
+        setups = [gpu.setup for gpu in evidence.gpus.values() if gpu.setup]
         precisions = {load.precision for setup in setups for load in setup.loads if run.burn_s}
         row.tested, row.tflops_tolerance = [*run.checks, *sorted(precisions)], run.tflops_tolerance
         row.memory_bytes = min((setup.memory_bytes for setup in setups), default=0)
@@ -148,12 +145,12 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
         [],
         False,
     )
-    for seen in evidence.gpus.values() if row.status == "unhealthy" else ():
-        found = outcome_of(seen, row.findings, evidence).faults
-        left = standing_after(seen, row.findings, evidence)
+    for gpu in evidence.gpus.values() if row.status == "unhealthy" else ():
+        found = outcome_of(gpu, row.findings, evidence).faults
+        left = standing_after(gpu, row.findings, evidence)
         # A later run has to cover the same slots, which settles the peers and the slice.
         needed += [replace(fault, peers=0, slice_uuid=None) for fault in (*found, *left.faults)]
-        bit_errors += [seen.gpu.uuid] if seen.gpu.uuid and any(f.bit_errors for f in found) else []
+        bit_errors += [gpu.info.uuid] if gpu.info.uuid and any(f.bit_errors for f in found) else []
         to_be_replaced |= left.must_be_replaced
     return Precedence(
         scope=Scope(
@@ -170,29 +167,31 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
         expect_gpus=run.expect_gpus or 0,
         slurm_node=run.slurm_node,
         state_dir=run.state_dir,
-        burns=tuple(
-            seen.last_burn.burns if seen.last_burn else 0 for seen in evidence.gpus.values()
-        ),
+        burns=tuple(gpu.last_burn.burns if gpu.last_burn else 0 for gpu in evidence.gpus.values()),
     )
 
 
-def _gpu_row(seen: GpuEvidence, status: Status) -> GpuRow:
-    speeds, gpu = list(seen.measured_speeds()), seen.gpu
+def _gpu_row(gpu: GpuEvidence, status: Status) -> GpuRow:
+    speeds, info = list(gpu.measured_speeds()), gpu.info
     figures = {speed.workload.precision + TFLOPS: round(speed.flops / 1e12, 1) for speed in speeds}
-    if celsius := seen.sensors.burn_temp_celsius.most:
+    if celsius := gpu.sensors.burn_temp_celsius.most:
         figures[TEMPERATURE] = celsius
-    for name, key in _BANDWIDTHS.items():
-        if (bandwidth := seen.bandwidths.get(key)) and seen.full_size and not seen.shared_s:
-            figures[name] = round(bandwidth.fastest_gbps, 1)
+    for check, figure in FIGURES:
+        if (
+            (bandwidth := gpu.bandwidths.get((check, figure.bandwidth)))
+            and gpu.full_size
+            and not gpu.shared_s
+        ):
+            figures[figure.key] = round(bandwidth.fastest_gbps, 1)
     return GpuRow(
-        gpu_idx=gpu.index,
-        name=gpu.name,
-        uuid=gpu.uuid,
-        pci_address=gpu.pci_address,
+        gpu_idx=info.index,
+        name=info.name,
+        uuid=info.uuid,
+        pci_address=info.pci_address,
         status=status,
-        vbios=gpu.vbios,
-        power_limit_w=seen.sensors.power_limit_w.least,
+        vbios=info.vbios,
+        power_limit_w=gpu.sensors.stats["power_limit_w"].least,
         figures=figures,
         workloads=tuple(speed.workload for speed in speeds),
-        virtualization="mig" if gpu.mig_parent else gpu.virtualization,
+        virtualization="mig" if info.mig_parent else info.virtualization,
     )

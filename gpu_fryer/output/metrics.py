@@ -75,7 +75,7 @@ def _points(conclusion: Conclusion, evidence: Evidence) -> Iterator[MetricSample
         who = {"gpu": None, "uuid": None} if found.gpu_idx is None else whose[found.gpu_idx]
         yield "finding", {**who, "code": found.code.value, "severity": found.severity}, 1
     for judged, result in zip(verdict.gpus, results.gpus, strict=True):
-        gpu = evidence.gpus[judged.gpu_idx].gpu
+        gpu = evidence.gpus[judged.gpu_idx].info
         info = {"name": gpu.name, "serial": gpu.serial, "pci_address": gpu.pci_address}
         points: Iterable[MetricSample] = [
             ("gpu_info", info, 1),

@@ -31,16 +31,16 @@ class StateWriter(Sink):
             return
         verdict, points = conclude(evidence).verdict, []
         for judged in verdict.gpus:
-            seen = evidence.gpus[judged.gpu_idx]
-            outcome = outcome_of(seen, verdict.findings, evidence)
+            gpu = evidence.gpus[judged.gpu_idx]
+            outcome = outcome_of(gpu, verdict.findings, evidence)
             gist = (outcome.status, [fault.code for fault in outcome.faults], evidence.ended)
             # A GPU that was left alone, and that showed no fault, keeps its last verdict.
-            has_news = seen.setup or outcome.faults or outcome.obstacle
+            has_news = gpu.setup or outcome.faults or outcome.obstacle
             if judged.uuid and has_news and self._entered.get(judged.gpu_idx) != gist:
                 self._entered[judged.gpu_idx] = gist
-                self._attempt(partial(self._last_burns.enter, seen.gpu, outcome, seen.run.record))
+                self._attempt(partial(self._last_burns.enter, gpu.info, outcome, gpu.run.record))
                 status = "unhealthy" if outcome.faults else judged.status
-                points.append((judged.uuid, history_entry_of(seen, status, verdict.findings)))
+                points.append((judged.uuid, history_entry_of(gpu, status, verdict.findings)))
         if points and evidence.cards is not None and not self._cards_entered:
             self._cards_entered = True
             self._attempt(partial(self._last_burns.enter_cards, evidence.cards))

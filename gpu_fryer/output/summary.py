@@ -5,6 +5,7 @@ from datetime import timedelta
 from operator import attrgetter
 from textwrap import wrap
 
+from gpu_fryer.checks import FIGURES, SPECS
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.output.text import drill_mark, drill_notice, figure, some, who
 from gpu_fryer.records.conclusions import (
@@ -15,7 +16,7 @@ from gpu_fryer.records.conclusions import (
     Results,
     Verdict,
 )
-from gpu_fryer.records.events import Check, CheckResult, Gpu, LastBurn, Status
+from gpu_fryer.records.events import CheckResult, Gpu, LastBurn, Status
 from gpu_fryer.units import size_text
 
 HEADLINES: dict[Status, str] = {
@@ -31,8 +32,8 @@ def lines(conclusion: Conclusion, evidence: Evidence) -> Iterator[str]:
     results, _, verdict = conclusion
     yield banner(verdict)
     for result, judged in zip(results.gpus, verdict.gpus, strict=True):
-        seen = evidence.gpus[judged.gpu_idx]
-        first, *rest = _gpu(seen.gpu, result, judged, loaded=bool(seen.run.duration_s))
+        gpu = evidence.gpus[judged.gpu_idx]
+        first, *rest = _gpu(gpu.info, result, judged, loaded=bool(gpu.run.duration_s))
         yield first
         yield from (_INDENT + line for line in rest)
     yield from context(conclusion, evidence, width=100)
@@ -79,9 +80,11 @@ def findings(verdict: Verdict) -> Iterator[str]:
             yield from finding_lines(finding)
 
 
-def gbps(result: GpuResult, check: Check, name: str) -> str:
-    rate = result.checks[check].bandwidths.get(name) if check in result.checks else None
-    return figure(rate.mean_bytes_per_s / 1e9 if rate else None)
+def figure_cells(result: GpuResult) -> Iterator[str]:
+    """The mean GB/s of each of the checks' FIGURES."""
+    for check, column in FIGURES:
+        rate = check in result.checks and result.checks[check].bandwidths.get(column.bandwidth)
+        yield figure(rate.mean_bytes_per_s / 1e9 if rate else None)
 
 
 def speed_line(result: GpuResult) -> str:
@@ -132,7 +135,7 @@ def _check_figures(check: CheckResult, result: GpuResult) -> str:
         for name, bandwidth in sorted(check.bandwidths.items())
     ]
     if not check.bandwidths:
-        parts[0] += f" of {check.checked} products"
+        parts[0] += f" of {check.checked} {SPECS[check.check].unit}"
     return ", ".join([*parts, *check.modes])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from gpu_fryer.nvidia import xid
 from gpu_fryer.records.conclusions import Finding
 from gpu_fryer.records.events import (
     DetectedGpus,
@@ -16,7 +17,6 @@ from gpu_fryer.records.events import (
     WrongResult,
     Xid,
 )
-from gpu_fryer.verdict.rules.work import describe
 
 THROTTLES: dict[Throttle | None, str] = {
     None: "None",
@@ -90,9 +90,9 @@ def lines(event: Observation) -> Iterator[str]:
             how = f" ({event.signal})" if event.signal else ""
             yield f"! GPU {event.gpu_idx}: worker {event.pid} {event.state}{how}"
         case WrongResult() | WrongBytes():
-            yield f"! GPU {event.gpu_idx}: wrong result in {describe(event)}"
+            yield f"! GPU {event.gpu_idx}: wrong result in {event}"
         case Xid():
-            yield f"! GPU {event.gpu_idx}: Xid {event.xid}"
+            yield f"! GPU {event.gpu_idx}: {xid.describe(event.xid)}"
         case Incident(gpu_idx=int()) if event.code.severity == "unhealthy":
             yield f"! GPU {event.gpu_idx}: {event.message}"
 

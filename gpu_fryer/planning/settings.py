@@ -7,10 +7,9 @@ from typing import Literal
 
 from gpu_fryer.planning.budget import MemoryRequest
 from gpu_fryer.processes.protocol import WorkerFault
-from gpu_fryer.records.events import Run
+from gpu_fryer.records.events import Precision, Run
 
 SensorFault = Literal["thermal", "power-brake", "low-clock", "lost", "silent", "ecc", "xid"]
-AskedPrecision = Literal["bf16", "fp8", "fp32"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Settings:
     state_dir_named: bool
     host_root: Path
     # The rest concern only a burn.
-    precisions: Sequence[AskedPrecision] = ()
+    precisions: Sequence[Precision] = ()
     allow_busy: bool = False
     skip_busy: bool = False
     memory: MemoryRequest = 0

@@ -60,7 +60,7 @@ class Child:
             self.channel.send(msgspec.json.encode(message))
 
     async def receive(self, timeout_s: float | None) -> Message:
-        """The next message. Raises TimeoutError, ChildGone, or the FindingError that the child met."""
+        """The next message. Raises TimeoutError, ChildGone, or the child's FindingError."""
         async with asyncio.timeout(timeout_s):
             try:
                 data = await self._loop.sock_recv(self.channel, channel.MAX_MESSAGE_BYTES)

@@ -20,9 +20,8 @@ from gpu_fryer.records.events import (
     WrongResult,
 )
 
-WorkerFault = Literal[
-    "bitflip", "kill", "hang", "slow", "memory", "arithmetic", "host-link", "fabric", "pulse"
-]
+# A check's name stands for a bit that is flipped in that check.
+WorkerFault = Literal["bitflip", "kill", "hang", "slow", Check]
 TransferPath = Literal["memory", "host", "fabric"]
 
 

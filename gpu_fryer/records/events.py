@@ -3,7 +3,8 @@
 Stored records must keep opening, so a field that is added here needs a default.
 """
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
 
@@ -211,6 +212,28 @@ class Sensors(Struct, kw_only=True):
     """Whether only the driver's time counters show that throttling, and no flag was seen."""
 
 
+class SensorSpec(NamedTuple):
+    combine: Callable[[list[float]], float]
+    """How the readings of one second become one value."""
+    title: str = ""
+    """If it has one, the run keeps its statistics, and lists it as checked or unsupported."""
+
+
+def _mean(values: list[float]) -> float:
+    return round(sum(values) / len(values), 1)
+
+
+SENSORS = {
+    "temp_celsius": SensorSpec(max, "temperature"),
+    "memory_temp_celsius": SensorSpec(max, "memory temperature"),
+    "power_w": SensorSpec(_mean),
+    "power_limit_w": SensorSpec(min, "power limit"),
+    "sm_clock_mhz": SensorSpec(_mean),
+    "pcie_generation": SensorSpec(max),
+    "pcie_width": SensorSpec(max),
+}
+
+
 class Sample(Sensors, kw_only=True):
     """One GPU's second. The work is the burn's; `check` names another that had part of it."""
 
@@ -268,6 +291,14 @@ class WrongResult(Tagged, tag="wrong_result"):
     check: Check
     sparse: bool
 
+    def __str__(self) -> str:
+        data = f"sparse {self.precision}" if self.sparse else self.precision
+        column = "checksum" if self.column is None else f"column {self.column}"
+        return (
+            f"{data}, seed {self.seed}, row {self.row}, {column}: expected {self.expected_bits} "
+            f"(from the {self.against.replace('product', 'result')}), got {self.actual_bits}"
+        )
+
 
 class WrongBytes(Tagged, tag="wrong_bytes"):
     """A 64-bit word that did not read back, at an offset into what the check covers."""
@@ -279,6 +310,10 @@ class WrongBytes(Tagged, tag="wrong_bytes"):
     offset: int
     expected_bits: str
     actual_bits: str
+
+    def __str__(self) -> str:
+        place = f"{self.where}, seed {self.seed}, offset {self.offset:#x}"
+        return f"{place}: expected {self.expected_bits}, got {self.actual_bits}"
 
 
 class Bandwidth(Struct):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from statistics import fmean
 from typing import get_args
 
 from gpu_fryer.errors import FindingError
@@ -12,7 +11,7 @@ from gpu_fryer.processes.children import Child, ChildGone, ForkServerClient
 from gpu_fryer.processes.clock import now
 from gpu_fryer.processes.protocol import Attach, Card, Driver, Read, Reading
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.events import DriverState, Incident, Sample, Throttle, Xid
+from gpu_fryer.records.events import SENSORS, DriverState, Incident, Sample, Throttle, Xid
 from gpu_fryer.sensors.simulated import apply_sensor_faults
 
 # Without persistence mode, NVML takes seconds per GPU to start.
@@ -167,9 +166,9 @@ class Monitor:
         """The readings since the last call, as one sample that no GPU's work is in yet."""
         window, self._window = self._window, []
         sample = Sample(gpu_idx=-1, sensors_answered=any(not r.error for r in window))
-        for field, combine in _COMBINE.items():
+        for field, spec in SENSORS.items():
             if values := [v for r in window if (v := getattr(r, field)) is not None]:
-                setattr(sample, field, combine(values))
+                setattr(sample, field, spec.combine(values))
         if spans := [r.throttled_s for r in window if r.throttled_s is not None]:
             sample.throttled_s = {
                 reason: round(sum(span.get(reason, 0) for span in spans), 3)
@@ -181,18 +180,3 @@ class Monitor:
                 reading.throttle_unflagged for reading in window
             )
         return sample
-
-
-def _mean(values: list[float]) -> float:
-    return round(fmean(values), 1)
-
-
-_COMBINE: dict[str, Callable[[list[float]], float]] = {
-    "temp_celsius": max,
-    "memory_temp_celsius": max,
-    "power_w": _mean,
-    "power_limit_w": min,
-    "sm_clock_mhz": _mean,
-    "pcie_generation": max,
-    "pcie_width": max,
-}

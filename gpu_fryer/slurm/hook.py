@@ -31,13 +31,13 @@ class Hook:
     def for_a_job(self, visible: str) -> Unfit | None:
         """Burn the job's GPUs, and no other: Slurm may give those to another job at any moment."""
         result = self._status()
-        gpus = [seen.gpu for seen in result.evidence.gpus.values()]
+        gpus = [gpu.info for gpu in result.evidence.gpus.values()]
         found = gres.job_gpus(visible, gpus, gres.configuration(), self._node)
-        chosen = [gpu for gpu in found if gpu and gpu.uuid]
+        chosen = [info for info in found if info and info.uuid]
         findings, mark = result.findings, result.mark
         if len(chosen) == len(found):
-            burn = probes.burn([full_uuid(gpu.uuid or "") for gpu in chosen])
-            indices = [gpu.index for gpu in chosen]
+            burn = probes.burn([full_uuid(info.uuid or "") for info in chosen])
+            indices = [info.index for info in chosen]
             findings = [
                 *(
                     f if f.gpu_idx is None else replace(f, gpu_idx=indices[f.gpu_idx])
@@ -46,7 +46,7 @@ class Hook:
                 *(f for f in findings if f.gpu_idx not in indices and f.severity == "unhealthy"),
             ]
             mark = burn.mark
-        elif None in found and gpus and all(gpu.uuid for gpu in gpus):
+        elif None in found and gpus and all(info.uuid for info in gpus):
             what = f"the job has GRES {visible}, and the driver does not list all of those"
             findings = [*findings, Finding.of(Code.MISSING_GPUS, what)]
         why = self._judge(findings, mark, held=False)

@@ -18,13 +18,13 @@ def clear_earlier_faults(reason: str, burn_dirs: Iterable[str], simulated: bool)
         evidence = probes.status(state_dir).evidence
         if not (run := evidence.run) or not run.state_dir or (simulated and not run.simulated):
             continue
-        for index, seen in evidence.gpus.items():
-            last = seen.last_burn
+        for index, gpu in evidence.gpus.items():
+            last = gpu.last_burn
             if last and last.faults and Standing(last.faults, last.bit_error_runs).must_be_replaced:
                 return f"GPU {index} had bit errors in two runs: replace it, or run gpu-fryer clear"
         store = Store(Path(run.state_dir), run.simulated)
         last_burns, history = LastBurns(store, run.host), History(store)
-        known = [str(index) for index, seen in evidence.gpus.items() if seen.gpu.uuid]
+        known = [str(index) for index, gpu in evidence.gpus.items() if gpu.info.uuid]
         try:
             targets = [*clearing.gpu_targets(known, evidence, store)]
             for target in (*targets, *clearing.node_targets(evidence, last_burns)):

@@ -26,26 +26,26 @@ class Target(NamedTuple):
 
 def gpu_targets(entries: Sequence[str], evidence: Evidence, store: Store) -> Iterator[Target]:
     """A UUID may also be that of a card which is no longer in the node."""
-    gpus = [seen.gpu for seen in evidence.gpus.values()]
+    gpus = [gpu.info for gpu in evidence.gpus.values()]
     for entry in entries:
         if entry == "all":
             named = gpus
         elif entry.isdecimal():
             named = gpus[int(entry) : int(entry) + 1]
         else:
-            named = [gpu for gpu in selection.named_by(entry, gpus) if gpu.uuid]
+            named = [info for info in selection.named_by(entry, gpus) if info.uuid]
             prefix = entry.removeprefix("gpu-")
             stored = [uuid for uuid in store.names("") if uuid.lower().startswith(prefix)]
             if not named and len(stored) == 1:
                 yield Target(stored[0])
                 continue
-        if not named or not all(gpu.uuid for gpu in named):
+        if not named or not all(info.uuid for info in named):
             raise BadCommand(
                 f"{entry} does not name a GPU that the driver can identify, or one in "
                 f"{store.folder}. gpu-fryer history lists their UUIDs"
             )
-        for gpu in named:
-            yield from (Target(uuid, gpu.index) for uuid in (gpu.uuid, gpu.mig_parent) if uuid)
+        for info in named:
+            yield from (Target(uuid, info.index) for uuid in (info.uuid, info.mig_parent) if uuid)
 
 
 def node_targets(evidence: Evidence, last_burns: LastBurns) -> Iterator[Target]:

@@ -30,19 +30,19 @@ class HistoryEntry(Struct, kw_only=True):
     power_w: float | None
 
 
-def history_entry_of(seen: GpuEvidence, status: Status, findings: list[Finding]) -> HistoryEntry:
+def history_entry_of(gpu: GpuEvidence, status: Status, findings: list[Finding]) -> HistoryEntry:
     of_the_run = [f for f in findings if f.gpu_idx is None and f.severity != "warning"]
-    its_own = [f for f in findings if f.gpu_idx == seen.gpu.index]
+    its_own = [f for f in findings if f.gpu_idx == gpu.index]
     return HistoryEntry(
-        started_at=seen.run.started_at,
-        seed=seen.run.seed,
-        host=seen.run.host,
-        name=seen.gpu.name,
+        started_at=gpu.run.started_at,
+        seed=gpu.run.seed,
+        host=gpu.run.host,
+        name=gpu.info.name,
         status=status,
         codes=[finding.code.value for finding in its_own + of_the_run],
-        speeds=list(seen.measured_speeds()),
-        temp_max=seen.sensors.temp_celsius.most,
-        power_w=seen.sensors.power_w.mean,
+        speeds=list(gpu.measured_speeds()),
+        temp_max=gpu.sensors.stats["temp_celsius"].most,
+        power_w=gpu.sensors.power_w.mean,
     )
 
 

@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 
+from gpu_fryer.checks import SPECS
 from gpu_fryer.errors import FindingError
 from gpu_fryer.planning.budget import HostBudget
-from gpu_fryer.planning.schedule import ERRANDS
 from gpu_fryer.processes.children import ForkServerClient
 from gpu_fryer.records.events import Idle, Incident
 from gpu_fryer.supervision.inventory import take_inventory
@@ -19,24 +19,16 @@ from gpu_fryer.supervision.timeline import run_load
 from gpu_fryer.supervision.worker_pool import WorkerPool
 from gpu_fryer.supervision.worker_supervisor import RunContext
 
-_WORKER_ENVIRONMENT = {
-    # A thread pool does not survive a fork, and a worker has no use for one.
-    **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
-    # The fabric check's ranks are all on this node, and should be reachable from no other.
-    **dict.fromkeys(["NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"], "lo"),
-}
-# Left over from other work, these would weaken the load or vary its results.
-_UNSET = {
-    *("CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "PYTORCH_TUNABLEOP_ENABLED"),
-    *("NCCL_ALGO", "NCCL_PROTO", "NCCL_MAX_NCHANNELS"),
-}
+# A thread pool does not survive a fork, and a worker has no use for one.
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 # How long workers get for their last checks when the run is cut short.
-_HALT_WAIT_S = 2.0
+_STOP_WAIT_S = 2.0
 
 
 def worker_environment() -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
-    return inherited | _WORKER_ENVIRONMENT
+    of_checks = {name: value for spec in SPECS.values() for name, value in spec.environment.items()}
+    merged = {**os.environ, **_ONE_THREAD, **of_checks}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 class BurnRun(RunBody):
@@ -46,11 +38,11 @@ class BurnRun(RunBody):
         """Unless this is cut short, no worker is left running when it returns."""
         settings, emit, processes = self._settings, self._emit, self._processes
         host = MemoryWatch(settings, processes)
-        burn_only = ERRANDS.keys().isdisjoint(settings.run.checks)
+        burn_only = not any(SPECS[check].mode for check in settings.run.checks)
         budget = HostBudget(*host.headroom(), 1, settings.run.simulated, burn_only)
         workers = ForkServerClient(processes, "gpu_fryer_kernels.entry", worker_environment())
         if budget.fits:
-            workers.start()  # importing torch is most of the start-up, so it overlaps the roll call
+            workers.start()  # importing torch is most of the start-up, so it begins first
 
         inventory = await take_inventory(settings, emit, processes)
         await emit_stored_state(settings, inventory, emit)
@@ -75,7 +67,7 @@ class BurnRun(RunBody):
     async def cut_short(self) -> None:
         if pool := self._pool:
             samples = pool.monitors.take_samples()
-            await pool.stop(_HALT_WAIT_S)
+            await pool.stop(_STOP_WAIT_S)
             if pool.second:
                 with suppress(Exception):  # this may be the very thing that failed
                     pool.tick(samples)

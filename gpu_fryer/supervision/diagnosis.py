@@ -15,7 +15,8 @@ _CRASH_SIGNALS = {None, "SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIG
 
 def classify_exit(
     dead: Child, oom_kill: bool, under_load: bool, in_collective: bool
-) -> tuple[WorkerState, Code, str]:
+) -> tuple[WorkerState, Code | None, str]:
+    """There is no code if the finding belongs to the collective check as a whole."""
     message = f"its worker {dead.exit_description()}"
     if dead.signal == "SIGKILL":
         message += " (by the OOM killer)" if oom_kill else " (no OOM kill was counted)"
@@ -26,7 +27,7 @@ def classify_exit(
         if is_own_fault(line) if in_collective else classify(line, under_load) is Code.CUDA_FAULT:
             return "failed", Code.CUDA_FAULT, f"its worker aborted: {line.strip()[:300]}"
     if in_collective:  # NCCL aborts every rank when one of them, or a link, fails
-        return "stopped", Code.FABRIC_INCOMPLETE, message
+        return "stopped", None, message
     return "crashed", Code.WORKER_CRASHED, message
 
 

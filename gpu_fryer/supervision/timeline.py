@@ -1,4 +1,4 @@
-"""The time under load: whose turn it is, the errands, the injector, and a line each second."""
+"""The time under load: new operands, each round's checks, injections, and each second's line."""
 
 import asyncio
 import itertools
@@ -8,7 +8,7 @@ from gpu_fryer.planning.schedule import Schedule, make_schedule
 from gpu_fryer.planning.settings import Injection, SensorFault, Settings
 from gpu_fryer.processes.clock import now, sleep_until
 from gpu_fryer.processes.protocol import PauseBurn, StartBurn, WorkerFault
-from gpu_fryer.supervision.check_runner import run_errands
+from gpu_fryer.supervision.check_runner import run_checks
 from gpu_fryer.supervision.run_body import RunTasks
 from gpu_fryer.supervision.worker_pool import WorkerPool
 from gpu_fryer.supervision.worker_supervisor import RunContext
@@ -19,8 +19,8 @@ _MIN_TURN_S = 0.5
 async def run_load(pool: WorkerPool, context: RunContext, tasks: RunTasks) -> None:
     settings, run, start = context.settings, context.settings.run, now()
     schedule = make_schedule(run.duration_s, run.checks)
-    turns = tasks.start(_take_turns(pool, settings, schedule, start))
-    rounds = tasks.start(_send_on_errands(pool, context, schedule, start))
+    turns = tasks.start(_renew_operands(pool, settings, schedule, start))
+    rounds = tasks.start(_run_rounds(pool, context, schedule, start))
     for injection in settings.injections:
         tasks.start(_inject(pool, injection, start))
 
@@ -36,14 +36,14 @@ async def run_load(pool: WorkerPool, context: RunContext, tasks: RunTasks) -> No
     samples = pool.monitors.take_samples()
     turns.cancel()
     for worker in pool.workers:
-        worker.session.take_turn(PauseBurn())
+        worker.session.set_burn(PauseBurn())
     if not pool.all_gone:
         await asyncio.wait([rounds])
     await pool.finish()
     pool.tick(samples)
 
 
-async def _take_turns(
+async def _renew_operands(
     pool: WorkerPool, settings: Settings, schedule: Schedule, start: float
 ) -> None:
     for number in itertools.count() if schedule.burn_s else []:
@@ -52,22 +52,22 @@ async def _take_turns(
             return
         await sleep_until(start + at_s)
         for worker in pool.workers:
-            worker.session.take_turn(StartBurn(number, settings.run.seed + number))
+            worker.session.set_burn(StartBurn(number, settings.run.seed + number))
 
 
-async def _send_on_errands(
+async def _run_rounds(
     pool: WorkerPool, context: RunContext, schedule: Schedule, start: float
 ) -> None:
     run = context.settings.run
     if schedule.preview_at_s:
         await sleep_until(start + schedule.preview_at_s)
-        least = dict.fromkeys(schedule.errand_s, 0.0)
-        await run_errands(pool.workers, least, run.seed + schedule.rounds, context.emit)
+        least = dict.fromkeys(schedule.check_s, 0.0)
+        await run_checks(pool.workers, least, run.seed + schedule.rounds, context.emit)
     for number in range(schedule.rounds):
         await sleep_until(start + number * schedule.round_s + schedule.burn_s)
         if now() > start + run.duration_s and number:
             return
-        await run_errands(pool.workers, schedule.errand_s, run.seed + number, context.emit)
+        await run_checks(pool.workers, schedule.check_s, run.seed + number, context.emit)
 
 
 async def _inject(pool: WorkerPool, injection: Injection, start: float) -> None:
@@ -76,6 +76,6 @@ async def _inject(pool: WorkerPool, injection: Injection, start: float) -> None:
         if worker.gpu.index != injection.gpu_idx:
             continue
         if injection.fault in get_args(WorkerFault):
-            worker.session.drill(cast(WorkerFault, injection.fault))
+            worker.session.inject(cast(WorkerFault, injection.fault))
         else:
             worker.monitor.faults.add(cast(SensorFault, injection.fault))

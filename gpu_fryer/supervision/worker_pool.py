@@ -1,4 +1,4 @@
-"""The GPUs of a run, taken together: getting them ready, sampling them, and stopping them."""
+"""All the workers of a run: getting them ready, sampling them, and stopping them."""
 
 import asyncio
 
@@ -19,7 +19,7 @@ class WorkerPool:
     ) -> None:
         self._emit, self._host = context.emit, context.host
         self.monitors = monitors
-        self._burns = "burn" in context.settings.run.checks
+        self._burns = bool(context.settings.run.burn_s)
         self.second = 0
         self.workers = [
             WorkerSupervisor(gpu, inventory.monitors[gpu.index], context)
@@ -34,7 +34,7 @@ class WorkerPool:
 
     async def get_ready(self) -> bool:
         """Wait until the load can start. Returns False if no GPU will take it."""
-        waits = {asyncio.create_task(worker.settled.wait()) for worker in self.workers}
+        waits = {asyncio.create_task(worker.started_or_failed.wait()) for worker in self.workers}
         while waits and not any(worker.ready for worker in self.workers):
             _, waits = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         if waits:
@@ -77,7 +77,7 @@ class WorkerPool:
         await asyncio.gather(self.stop(None), self.monitors.read_now(burnt))
 
     async def stop(self, timeout_s: float | None) -> None:
-        """With no timeout this still ends, as a worker waits only so long for a silent worker."""
+        """With no timeout this still ends, because every wait for a worker has a limit."""
         for worker, task in self._tasks.items():
             worker.stop()
             if not worker.ready:

@@ -1,9 +1,10 @@
-"""Seeing one GPU through the run: starting its worker, listening to it, and replacing it."""
+"""One GPU's worker over the whole run: starting it, listening to it, and replacing it."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gpu_fryer.checks import BACKGROUND_CHECK
 from gpu_fryer.errors import FindingError
 from gpu_fryer.planning import budget, precisions
 from gpu_fryer.planning.settings import Settings
@@ -35,9 +36,9 @@ _CUDA_WAIT_S = 60.0
 _MAX_RESTARTS = 3
 
 
-class _Silent(Exception):
-    def __init__(self, excuse: str | None) -> None:
-        self.excuse = excuse
+class _WorkerSilent(Exception):
+    def __init__(self, reason: str | None) -> None:
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class RunContext:
 class WorkerSupervisor:
     def __init__(self, gpu: Gpu, monitor: Monitor, context: RunContext) -> None:
         self.gpu, self.monitor, self._context = gpu, monitor, context
-        self.settled = asyncio.Event()
+        self.started_or_failed = asyncio.Event()
         """Set once the first worker is ready, or there will be none."""
         self.setup: Setup | None = None
         self.unified = False
@@ -62,9 +63,9 @@ class WorkerSupervisor:
         self._worker: Child | None = None
         self.session = WorkerSession(context.emit)
         self._oom_kills = 0
-        self._dismissed = False
-        self.complaint: str | None = None
-        """Why its last worker gave up on the fabric check."""
+        self._restarting = False
+        self.collective_error: str | None = None
+        """Why its last worker left a collective check."""
 
     async def run(self) -> None:
         try:
@@ -83,17 +84,17 @@ class WorkerSupervisor:
         except FindingError as error:
             self._report(error.code, str(error))
         finally:
-            self.settled.set()
-            self.session.disconnect(for_good=True)
+            self.started_or_failed.set()
+            self.session.disconnect(permanently=True)
 
     @property
     def ready(self) -> bool:
         return self.session.ready
 
-    def dismiss_if_on(self, check: Check) -> None:
-        """Replace a worker that is stuck through no fault of its own."""
-        if self._worker and self.session.on == check:
-            self._dismissed = True
+    def restart_if_in(self, check: Check) -> None:
+        """Replace a worker that is stuck because of another rank."""
+        if self._worker and self.session.current_check == check:
+            self._restarting = True
             self._worker.kill()
 
     def stop(self) -> None:
@@ -117,13 +118,12 @@ class WorkerSupervisor:
             await occupancy.require_idle(self.monitor, self.gpu, self._own_bytes)
 
     def _report(self, code: Code, message: str) -> None:
-        check = self.session.on or (
-            "burn" if self.ready and self._context.settings.run.burn_s else None
-        )
+        burning = self.ready and self._context.settings.run.burn_s
+        check = self.session.current_check or (BACKGROUND_CHECK if burning else None)
         self._context.emit(Incident(self.gpu.index, code, message, check))
 
     async def _attempt(self) -> WorkerState:
-        """One worker's life."""
+        """Run one worker process until it ends."""
         context = self._context
         oom_kills_before = context.host.oom_kills()
         self._worker = worker = context.workers.fork()
@@ -138,28 +138,26 @@ class WorkerSupervisor:
             oom_kill = dead.signal == "SIGKILL" and context.host.oom_kills() > oom_kills_before
             self._oom_kills += oom_kill
             # That SIGTERM is the one that stopped the run.
-            if self._dismissed or (self.stopping and dead.signal == "SIGTERM"):
+            if self._restarting or (self.stopping and dead.signal == "SIGTERM"):
                 state = "stopped"
             else:
-                in_collective = self.session.on == "fabric"
-                state, code, message = diagnosis.classify_exit(
-                    dead, oom_kill, self.ready, in_collective
-                )
-                if code is Code.FABRIC_INCOMPLETE:
-                    self.complaint = message
+                collective = bool(self.session.collective)
+                state, code, text = diagnosis.classify_exit(dead, oom_kill, self.ready, collective)
+                if code:
+                    self._report(code, text)
                 else:
-                    self._report(code, message)
-        except _Silent as silent:
-            if silent.excuse:
+                    self.collective_error = text
+        except _WorkerSilent as silent:
+            if silent.reason:
                 state = "killed"
-                self._report(Code.WORKER_KILLED, f"its worker was {silent.excuse}, so it was ended")
+                self._report(Code.WORKER_KILLED, f"its worker was {silent.reason}, so it was ended")
                 await worker.end()
             else:
                 state = "hung"
                 self._report(Code.HANG, f"its worker reported no work for {HANG_S:.0f} s")
         except FindingError as error:
-            if error.code is Code.FABRIC_INCOMPLETE:
-                state, self.complaint = "stopped", str(error)
+            if (spec := self.session.collective) and error.code is spec.incomplete:
+                state, self.collective_error = "stopped", str(error)
                 await worker.end()
             else:
                 self._report(error.code, str(error))
@@ -167,7 +165,7 @@ class WorkerSupervisor:
             state = "stopped"
             raise
         finally:
-            self._dismissed = False
+            self._restarting = False
             self.session.disconnect()
             if worker.pid:
                 context.emit(
@@ -196,15 +194,15 @@ class WorkerSupervisor:
             self.unified = device.unified
             names = precisions.resolve(settings.precisions, device.capability)
             planned = budget.plan(settings.memory, device, context.host_budget, self._oom_kills)
-            stage = "at its first products"
+            stage = "running its first matmuls"
             worker.send(Prepare(planned, names, settings.run.seed))
             while not isinstance(message := await worker.receive(limit_s), Ready):
-                self.session.hear(message)
+                self.session.handle(message)
         except TimeoutError:
             text = f"its worker was still {stage} after {limit_s:.0f} s"
             raise FindingError(Code.CUDA_UNAVAILABLE, text) from None
         except asyncio.CancelledError:
-            if self.session.turn and not self.setup:
+            if self.session.burn_order and not self.setup:
                 self._report(Code.CUDA_UNAVAILABLE, f"its worker was still {stage} at the end")
             raise
 
@@ -213,31 +211,31 @@ class WorkerSupervisor:
             got, share = size_text(setup.memory_bytes), setup.memory_bytes / planned
             self._report(Code.MEMORY_REDUCED, f"only {got}, {share:.0%} of the budget, was free")
         # A job may have arrived, or a run in another container started, while we were preparing.
-        if not self.settled.is_set():
+        if not self.started_or_failed.is_set():
             try:
                 await self._require_idle()
             except FindingError as error:
-                # NVML is at its slowest just now. The verdict weighs any silence that lasts.
+                # NVML is at its slowest just now. The rules judge any silence that lasts.
                 if error.code is Code.GPU_BUSY:
                     raise
         context.emit(Worker(self.gpu.index, pid, "ready", setup))
-        self.complaint = None
+        self.collective_error = None
         self.session.connect(worker)
-        self.settled.set()
+        self.started_or_failed.set()
 
     async def _listen(self, worker: Child) -> None:
         while True:
             try:
                 message = await worker.receive(HANG_S)
             except TimeoutError:
-                if self.session.on == "fabric":  # it may be waiting for another rank
-                    if self.session.awaited:
+                if spec := self.session.collective:  # it may be waiting for another rank
+                    if self.session.check_pending:
                         continue
-                    raise FindingError(Code.FABRIC_INCOMPLETE, "it was left waiting") from None
-                excuse = await diagnosis.stall_reason_outside_gpu(worker)
+                    raise FindingError(spec.incomplete, "it was left waiting") from None
+                reason = await diagnosis.stall_reason_outside_gpu(worker)
                 if worker.has_message():
                     continue
-                raise _Silent(excuse) from None
+                raise _WorkerSilent(reason) from None
             if isinstance(message, Finished):
                 return
-            self.session.hear(message)
+            self.session.handle(message)

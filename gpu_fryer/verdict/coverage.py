@@ -1,93 +1,53 @@
-"""What was checked on a GPU, what it does not support, and what was not run."""
+"""What was checked on a GPU, and whether that is enough for a pass."""
 
-from typing import NamedTuple, get_args
-
+from gpu_fryer.checks import SPECS
+from gpu_fryer.checks.spec import Coverage
+from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
-from gpu_fryer.records.events import Check
-from gpu_fryer.verdict.rules.speed import peers, reference_floor
-
-_DRIVER_PARTS = {
-    "ECC": "ecc_uncorrected",
-    "row remaps": "remapped_rows",
-    "retired pages": "retired_pages",
-    "PCIe replays": "pcie_replays",
-    "NVLink state": "nvlinks_up",
-    "NVLink errors": "nvlink_errors",
-}
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.events import SENSORS, Run
 
 
-class Coverage(NamedTuple):
-    checked: list[str]
-    unsupported: list[str]
-    not_run: list[str]
-
-    def sort(self, parts: dict[str, object], otherwise: list[str]) -> None:
-        for name, done in parts.items():
-            (self.checked if done else otherwise).append(name)
-
-
-def coverage(seen: GpuEvidence, evidence: Evidence) -> Coverage:
-    lists = Coverage([], [], [])
-    for check in get_args(Check):
-        result = seen.checks.get(check)
+def coverage(gpu: GpuEvidence, evidence: Evidence) -> Coverage:
+    parts = Coverage([], [], [])
+    for check in SPECS:
+        result = gpu.checks.get(check)
         if result and check in result.unsupported:
-            lists.unsupported.append(check)
+            parts.unsupported.append(check)
             continue
-        lists.sort({check: seen.completed(check)}, lists.not_run)
+        parts.add({check: gpu.completed(check)}, parts.not_run)
         if result:
-            lists.unsupported.extend(f"{check} in {mode}" for mode in result.unsupported)
-    if seen.checked:
-        _of_the_burn(lists, seen, evidence)
-    if seen.sensors.answered_s:
-        _of_the_sensors(lists, seen)
-    if seen.completed("driver"):
-        _of_the_driver(lists, seen)
-    return lists
+            parts.unsupported.extend(f"{check} in {mode}" for mode in result.unsupported)
+    for check, spec in SPECS.items():
+        if spec.list_parts and gpu.completed(check):
+            spec.list_parts(parts, gpu, evidence)
+    if gpu.sensors.answered_s:
+        read = {SENSORS[name].title: stats.count for name, stats in gpu.sensors.stats.items()}
+        parts.add(read | {"throttling": gpu.sensors.throttle_readable}, parts.unsupported)
+    return parts
 
 
-def _of_the_burn(lists: Coverage, seen: GpuEvidence, evidence: Evidence) -> None:
-    for load in seen.setup.loads if seen.setup else []:
-        name = load.precision
-        lists.sort({name: name in seen.speeds}, lists.not_run)
-        lists.sort({f"{name} against a reference": reference_floor(seen, name)}, lists.unsupported)
-        if not load.shifted:
-            lists.unsupported.append(f"shifted rows in {name}")
-    comparisons: dict[str, object] = {
-        "speed against peers": all(peers(seen, name, evidence) for name in seen.speeds),
-        "speed over time": all(tally.early_and_late() for tally in seen.speeds.values()),
-    }
-    lists.sort(comparisons, lists.not_run)
-    sensors = seen.sensors
-    clock = sensors.clock_readable and seen.gpu.max_sm_clock_mhz
-    lists.sort({"power": sensors.power_readable, "clock": clock}, lists.unsupported)
-
-
-def _of_the_sensors(lists: Coverage, seen: GpuEvidence) -> None:
-    sensors = seen.sensors
-    parts: dict[str, object] = {
-        "temperature": sensors.temp_celsius.count,
-        "memory temperature": sensors.memory_temp_celsius.count,
-        "throttling": sensors.throttle_readable,
-        "power limit": sensors.power_limit_w.count,
-    }
-    lists.sort(parts, lists.unsupported)
-
-
-def _of_the_driver(lists: Coverage, seen: GpuEvidence) -> None:
-    driver = seen.driver
-    unread = lists.not_run if driver.last and driver.last.error else lists.unsupported
-    lists.sort({name: field in driver.first for name, field in _DRIVER_PARTS.items()}, unread)
-    known = {
-        "recovery action": driver.recovery_action,
-        "NVLink fabric": driver.fabric,
-        "temperature limits": seen.gpu.slowdown_celsius,
-    }
-    lists.sort(dict(known), unread)
-    over_time: dict[str, object] = {
-        "Xid events": driver.most.get("xids_watched"),
-        "PCIe link": seen.gpu.max_pcie and seen.sensors.pcie_s,
-    }
-    if seen.run.duration_s and seen.setup:
-        lists.sort(over_time, lists.unsupported)
-    else:
-        lists.not_run.extend(over_time)
+def shortfall(gpu: GpuEvidence, run: Run, evidence: Evidence) -> str | None:
+    """What is missing for this GPU to be called healthy, even if nothing is wrong with it."""
+    if (gpu.index, Code.WORKER_CRASHED) in evidence.incidents and not gpu.worker_finished:
+        return "its worker crashed, and no other worked on the GPU afterwards"
+    if not run.duration_s:
+        return None if gpu.sensors.answered_s and gpu.driver.last else "the driver said nothing"
+    for what, seconds, of_s in (
+        ("checked full load", gpu.checked_s, run.burn_s),
+        ("sensor data", gpu.sensors.answered_s, run.duration_s),
+    ):
+        if seconds < (needed_s := limits.MIN_EVIDENCE_SHARE * of_s):
+            return f"there is {seconds:.1f} s of {what}, and a pass needs {needed_s:.1f} s"
+    for load in gpu.setup.loads if gpu.setup and run.burn_s else []:
+        if load.precision not in gpu.speeds:
+            return f"it did no work in {load.precision}"
+    for check in run.checks:
+        if result := gpu.checks.get(check):
+            if result.rounds < round(limits.MIN_EVIDENCE_SHARE * run.rounds):
+                return f"the {check} check was completed in {result.rounds} of {run.rounds} rounds"
+        elif not gpu.completed(check):
+            return f"the {check} check was never completed"
+    if not any(gpu.completed(check) for check in run.checks if SPECS[check].puts_load):
+        return "none of the checks that were asked for applies to it"
+    return None

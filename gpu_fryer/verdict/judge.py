@@ -1,10 +1,12 @@
 """From evidence to findings, and from findings to the one verdict that every output shows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.checks import SPECS
+from gpu_fryer.checks.spec import GpuRule
+from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import (
     Conclusion,
@@ -17,46 +19,9 @@ from gpu_fryer.records.conclusions import (
     status_of,
 )
 from gpu_fryer.records.events import Check, Incident, Run
-from gpu_fryer.verdict import advice
-from gpu_fryer.verdict.coverage import coverage
+from gpu_fryer.verdict import advice, common_rules, standing_faults
+from gpu_fryer.verdict.coverage import coverage, shortfall
 from gpu_fryer.verdict.results import results
-from gpu_fryer.verdict.rules import bandwidth, driver, nvlink, sensors, speed, work
-
-Rule = Callable[[GpuEvidence, Run, Evidence], Iterator[tuple[Code, str]]]
-
-# By the check that they belong to. Those under None apply to every run.
-RULES: dict[Check | None, list[Rule]] = {
-    "burn": [
-        work.no_work,
-        sensors.low_clock,
-        speed.slower_than_peers,
-        speed.below_reference,
-        speed.fell_below_reference,
-        speed.below_minimum,
-        speed.fell,
-        speed.drifted,
-    ],
-    "memory": [bandwidth.memory],
-    "host-link": [bandwidth.host_link],
-    "driver": [
-        driver.error_counts,
-        driver.repairs,
-        driver.unanswered,
-        nvlink.links,
-        driver.pcie,
-        driver.temperatures,
-    ],
-    None: [
-        driver.xids,
-        driver.new_faults,
-        nvlink.fabric,
-        work.crashes,
-        sensors.throttling,
-        sensors.power_limit,
-        sensors.silence,
-        speed.shared,
-    ],
-}
 
 
 def conclude(evidence: Evidence) -> Conclusion:
@@ -77,21 +42,21 @@ def conclude(evidence: Evidence) -> Conclusion:
     if not evidence.gpus and status_of(incidents) == "healthy":
         incidents.append(Incident(None, Code.NO_GPUS, "no GPU was found"))
     standing = {
-        index: advice.standing_after(seen, incidents, evidence)
-        for index, seen in evidence.gpus.items()
+        index: standing_faults.standing_after(gpu, incidents, evidence)
+        for index, gpu in evidence.gpus.items()
     }
-    for index, seen in evidence.gpus.items():
-        incidents += advice.earlier_incidents(seen, standing[index])
+    for index, gpu in evidence.gpus.items():
+        incidents += standing_faults.incidents(gpu, standing[index])
 
     gpus = [
         GpuVerdict(
             gpu_idx=index,
-            uuid=seen.gpu.uuid,
+            uuid=gpu.info.uuid,
             status=status_of(concerning(index, incidents)),
-            **coverage(seen, evidence)._asdict(),
-            last_burn=seen.last_burn,
+            **coverage(gpu, evidence)._asdict(),
+            last_burn=gpu.last_burn,
         )
-        for index, seen in evidence.gpus.items()
+        for index, gpu in evidence.gpus.items()
     ]
     findings = [_finding(incident, evidence) for incident in _said_once(incidents, len(gpus))]
     findings.sort(key=Finding.rank)
@@ -109,30 +74,37 @@ def conclude(evidence: Evidence) -> Conclusion:
 
 
 def _apply_rules(evidence: Evidence, run: Run) -> Iterator[Incident]:
-    yield from work.wrong_results(evidence)
-    yield from bandwidth.fabric(evidence)
-    for index, seen in evidence.gpus.items():
+    yield from common_rules.wrong_results(evidence)
+    selected = [spec for spec in SPECS.values() if spec.name in run.checks]
+    for spec in selected:
+        for node_rule in spec.node_rules:
+            yield from node_rule(evidence)
+    rules: list[tuple[Check | None, GpuRule]] = [
+        *((spec.name, rule) for spec in selected for rule in spec.rules),
+        *((None, rule) for spec in SPECS.values() for rule in spec.rules_of_every_run),
+        *((None, rule) for rule in common_rules.GPU_RULES),
+    ]
+    for index, gpu in evidence.gpus.items():
         found: dict[Code, list[Incident]] = {}
-        for check, rules in RULES.items():
-            for rule in rules if check is None or check in run.checks else []:
-                for code, text in rule(seen, run, evidence):
-                    found.setdefault(code, []).append(Incident(index, code, text, check))
+        for check, rule in rules:
+            for code, text in rule(gpu, evidence):
+                found.setdefault(code, []).append(Incident(index, code, text, check))
         for first, *more in found.values():
             yield replace(first, message="; ".join(each.message for each in (first, *more)))
-    known_wrong = [index for index, seen in evidence.gpus.items() if seen.computed_wrongly]
+    known_wrong = [index for index, gpu in evidence.gpus.items() if gpu.computed_wrongly]
     yield from {(i.gpu_idx, i.code): i for i in evidence.digests.dissent(known_wrong)}.values()
 
 
 def _missing_evidence(evidence: Evidence, run: Run, found: list[Incident]) -> Iterator[Incident]:
-    """The last gate: a GPU against which nothing was found still has to earn its pass."""
-    for index, seen in evidence.gpus.items():
+    """A GPU with no finding passes only if enough of it was tested."""
+    for index, gpu in evidence.gpus.items():
         passing = status_of(concerning(index, found)) == "healthy"
-        if passing and (missing := work.shortfall(seen, run, evidence)):
+        if passing and (missing := shortfall(gpu, run, evidence)):
             yield Incident(index, Code.SHORT_EVIDENCE, missing)
 
 
 def _said_once(incidents: list[Incident], gpu_count: int) -> Iterator[Incident]:
-    """An obstacle that several GPUs, and all of them, met in the same words is the node's."""
+    """An inconclusive finding that all of several GPUs have in the same words is the node's."""
     alike: dict[tuple[Code, str], list[Incident]] = {}
     for incident in incidents:
         alike.setdefault((incident.code, incident.message), []).append(incident)
@@ -146,6 +118,6 @@ def _said_once(incidents: list[Incident], gpu_count: int) -> Iterator[Incident]:
 def _finding(incident: Incident, evidence: Evidence) -> Finding:
     finding = Finding.of(incident.code, incident.message, incident.gpu_idx)
     finding.check = incident.check
-    if incident.gpu_idx is not None and (seen := evidence.gpus.get(incident.gpu_idx)):
-        finding.pci_address, finding.serial = seen.gpu.pci_address, seen.gpu.serial
+    if incident.gpu_idx is not None and (gpu := evidence.gpus.get(incident.gpu_idx)):
+        finding.pci_address, finding.serial = gpu.info.pci_address, gpu.info.serial
     return finding

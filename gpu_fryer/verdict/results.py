@@ -6,15 +6,15 @@ from gpu_fryer.records.events import Throttle
 
 
 def results(evidence: Evidence) -> Results:
-    gpus = [_result(seen) for seen in evidence.gpus.values()]
+    gpus = [_result(gpu) for gpu in evidence.gpus.values()]
     return Results(gpus, evidence.seconds, evidence.host, evidence.host_available_bytes.least)
 
 
-def _result(seen: GpuEvidence) -> GpuResult:
-    sensors, swept, total_bytes = seen.sensors, seen.checks.get("memory"), seen.gpu.memory_bytes
+def _result(gpu: GpuEvidence) -> GpuResult:
+    sensors, swept, total_bytes = gpu.sensors, gpu.checks.get("memory"), gpu.info.memory_bytes
     watts, limit_w, samples = (
         sensors.power_w.mean,
-        sensors.power_limit_w.mean,
+        sensors.stats["power_limit_w"].mean,
         sensors.burn_throttled_samples,
     )
 
@@ -23,28 +23,28 @@ def _result(seen: GpuEvidence) -> GpuResult:
 
     return GpuResult(
         burn_result=BurnResult(
-            gpu_idx=seen.gpu.index,
-            flops_max=seen.flops.most,
-            flops_min=seen.flops.least,
+            gpu_idx=gpu.index,
+            flops_max=gpu.flops.most,
+            flops_min=gpu.flops.least,
             temp_max=sensors.burn_temp_celsius.most,
             temp_min=sensors.burn_temp_celsius.least,
             throttling_hw=count("HW_SLOWDOWN", "HW_POWER_BRAKE_SLOWDOWN"),
             throttling_thermal_sw=count("SW_THERMAL_SLOWDOWN"),
             throttling_thermal_hw=count("HW_THERMAL_SLOWDOWN"),
         ),
-        flops_avg=seen.speed.overall.flops if seen.setup else None,
-        flops_stddev=seen.flops.stddev,
-        flops_by_precision={name: t.whole.overall.flops for name, t in seen.speeds.items()},
+        flops_avg=gpu.speed.overall.flops if gpu.setup else None,
+        flops_stddev=gpu.flops.stddev,
+        flops_by_precision={name: t.whole.overall.flops for name, t in gpu.speeds.items()},
         temp_avg=sensors.burn_temp_celsius.mean,
-        memory_temp_max=sensors.memory_temp_celsius.most,
+        memory_temp_max=sensors.stats["memory_temp_celsius"].most,
         power_avg_w=watts,
         power_limit_w=limit_w,
         power_share=watts / limit_w if watts and limit_w else None,
         sm_clock_avg_mhz=sensors.sm_clock_mhz.mean,
-        memory_bytes=seen.setup.memory_bytes if seen.setup else None,
-        products_checked=seen.checked,
-        products_wrong=seen.wrong,
-        checks=seen.checks,
+        memory_bytes=gpu.setup.memory_bytes if gpu.setup else None,
+        products_checked=gpu.checked,
+        products_wrong=gpu.wrong,
+        checks=gpu.checks,
         memory_share=(swept.covered_bytes or 0) / total_bytes if swept and total_bytes else None,
-        driver_state=seen.driver.last,
+        driver_state=gpu.driver.last,
     )

@@ -1,21 +1,21 @@
 """Which faults a run leaves standing against a GPU, and which earlier ones it clears. Pure."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpu_fryer.checks import SPECS
+from gpu_fryer.checks.spec import Mode
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.nvidia import xid
 from gpu_fryer.planning.schedule import MAX_DURATION_S
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding, concerning, status_of
-from gpu_fryer.records.events import Incident, Obstacle, Scope, StandingFault, Status
+from gpu_fryer.records.events import Check, Incident, Obstacle, Scope, StandingFault, Status
 
-_WRONG_BITS = {
-    *(Code.WRONG_RESULT, Code.ODD_RESULT, Code.WRONG_ARITHMETIC),
-    *(Code.MEMORY_MISMATCH, Code.HOST_LINK_MISMATCH, Code.FABRIC_MISMATCH),
-}
+_WRONG_BITS = {Code.ODD_RESULT, *(spec.mismatch for spec in SPECS.values())}
 # A fabric that is down is a service that is not running, and every run looks at that again.
 _NOT_STORED = {Code.FAILED_EARLIER, Code.FABRIC_DOWN}
 # These say nothing of whether a burn can work on the GPU.
@@ -53,31 +53,31 @@ class Standing(NamedTuple):
 
 
 def outcome_of(
-    seen: GpuEvidence, findings: Sequence[Finding] | Sequence[Incident], evidence: Evidence
+    gpu: GpuEvidence, findings: Sequence[Finding] | Sequence[Incident], evidence: Evidence
 ) -> GpuOutcome:
-    index, run = seen.gpu.index, f"{seen.run.started_at}, seed {seen.run.seed}"
+    index, run = gpu.index, f"{gpu.run.started_at}, seed {gpu.run.seed}"
     own = [each for each in findings if each.code is not Code.FAILED_EARLIER]
     faults = [
-        _fault(each, run, seen, evidence)
+        _fault(each, run, gpu, evidence)
         for each in own
         if each.code.severity == "unhealthy" and each.code not in _NOT_STORED
-        # The all-reduce's faults are the node's, and stand against each GPU that took part.
-        if each.gpu_idx == index or (each.gpu_idx is None and each.check and seen.setup)
+        # A collective check's faults are the node's, and stand against each GPU that took part.
+        if each.gpu_idx == index or (each.gpu_idx is None and each.check and gpu.setup)
     ]
     its = list(concerning(index, own))
     status = "unhealthy" if faults else status_of(its)
-    scope = _scope(seen, evidence)
-    return GpuOutcome(run, evidence.ended, status, scope, faults, _obstacle(seen, its))
+    scope = _scope(gpu, evidence)
+    return GpuOutcome(run, evidence.ended, status, scope, faults, _obstacle(gpu, its))
 
 
-def _scope(seen: GpuEvidence, evidence: Evidence) -> Scope:
-    run, least_s = seen.run, limits.MIN_PEER_TIME_SHARE * seen.fed_s
+def _scope(gpu: GpuEvidence, evidence: Evidence) -> Scope:
+    run, least_s = gpu.run, limits.MIN_PEER_TIME_SHARE * gpu.fed_s
     return Scope(
-        tested=[*filter(seen.completed, run.checks), *seen.speeds],
-        memory_bytes=seen.setup.memory_bytes if seen.setup else 0,
+        tested=[*filter(gpu.completed, run.checks), *gpu.speeds],
+        memory_bytes=gpu.setup.memory_bytes if gpu.setup else 0,
         load_s=evidence.seconds if run.duration_s else 0,
-        peers=sum(other.worked and other.fed_s >= least_s for other in evidence.same_model(seen)),
-        slice_uuid=seen.gpu.uuid if seen.gpu.mig_parent else None,
+        peers=sum(other.worked and other.fed_s >= least_s for other in evidence.same_model(gpu)),
+        slice_uuid=gpu.info.uuid if gpu.info.mig_parent else None,
         tflops_tolerance=run.tflops_tolerance,
         min_tflops=run.min_tflops or 0,
         tolerate_software_throttling=run.tolerate_software_throttling,
@@ -85,16 +85,16 @@ def _scope(seen: GpuEvidence, evidence: Evidence) -> Scope:
 
 
 def _fault(
-    found: Finding | Incident, run: str, seen: GpuEvidence, evidence: Evidence
+    found: Finding | Incident, run: str, gpu: GpuEvidence, evidence: Evidence
 ) -> StandingFault:
     """Any check may have brought the fault on, if only by heating the card, so all are needed."""
-    code, scope = found.code, _scope(seen, evidence)
-    peers = sum(bool(other.setup) for other in evidence.same_model(seen))
-    checks = [check for check in seen.run.checks if seen.setup and _applies(check, seen, evidence)]
-    loads = seen.setup.loads if seen.setup and "burn" in checks else []
+    code, scope = found.code, _scope(gpu, evidence)
+    peers = sum(bool(other.setup) for other in evidence.same_model(gpu))
+    checks = [check for check in gpu.run.checks if gpu.setup and _applies(check, gpu, evidence)]
+    loads = gpu.setup.loads if gpu.setup and "burn" in checks else []
     found_s = min(evidence.fault_seen_at_s.get((found.gpu_idx, code), scope.load_s), scope.load_s)
     uncorrectable = code is Code.UNCORRECTABLE_ECC or (
-        code is Code.FATAL_XID and not limits.UNCORRECTABLE_XIDS.isdisjoint(seen.driver.xids)
+        code is Code.FATAL_XID and not xid.UNCORRECTABLE_MEMORY.isdisjoint(gpu.driver.xids)
     )
     fault = StandingFault(
         code=code.value,
@@ -103,7 +103,7 @@ def _fault(
         tested=[*checks, *(load.precision for load in loads)] or scope.tested,
         memory_bytes=scope.memory_bytes,
         load_s=min(limits.CLEARING_TIME_FACTOR * found_s, MAX_DURATION_S),
-        peers=peers if seen.setup else 0,
+        peers=peers if gpu.setup else 0,
         slice_uuid=scope.slice_uuid,
         bit_errors=uncorrectable,
         of_the_node=found.gpu_idx is None,
@@ -123,17 +123,17 @@ def completed(fault: StandingFault) -> StandingFault:
     return replace(fault, load_s=load_s, bit_errors=not fault.of_the_node)
 
 
-def _applies(check: str, seen: GpuEvidence, evidence: Evidence) -> bool:
-    if check != "fabric":
+def _applies(check: Check, gpu: GpuEvidence, evidence: Evidence) -> bool:
+    if SPECS[check].mode is not Mode.COLLECTIVE:
         return True
-    cards = [each for each in evidence.gpus.values() if each.setup and not each.gpu.mig_parent]
-    return seen in cards and len(cards) > 1
+    cards = [each for each in evidence.gpus.values() if each.setup and not each.info.mig_parent]
+    return gpu in cards and len(cards) > 1
 
 
-def _obstacle(seen: GpuEvidence, findings: Iterable[Finding | Incident]) -> Obstacle | None:
+def _obstacle(gpu: GpuEvidence, findings: Iterable[Finding | Incident]) -> Obstacle | None:
     for found in findings:
         hinders = found.code.severity == "inconclusive" or found.code is Code.FABRIC_DOWN
-        decisive = not seen.worked or seen.crashes or found.code in _OBSTACLE_DESPITE_WORK
+        decisive = not gpu.worked or gpu.crashes or found.code in _OBSTACLE_DESPITE_WORK
         if hinders and decisive and found.code not in _NO_OBSTACLE:
             return Obstacle(found.code.value, found.message)
     return None
@@ -193,3 +193,24 @@ def _stands_for(fault: StandingFault, other: StandingFault) -> bool:
         and covers(fault, other)
         and fault.memory_bytes >= other.memory_bytes
     )
+
+
+def standing_after(
+    gpu: GpuEvidence, found: list[Incident] | list[Finding], evidence: Evidence
+) -> Standing:
+    last = gpu.last_burn
+    before = Standing(last.faults, last.bit_error_runs) if last else Standing([], [])
+    if not gpu.run.stores_faults or not gpu.info.uuid:
+        return before
+    return after(before, outcome_of(gpu, found, evidence))
+
+
+def incidents(gpu: GpuEvidence, standing: Standing) -> Iterator[Incident]:
+    if not (last := gpu.last_burn):
+        return
+    if faults := [fault for fault in standing.faults if fault in last.faults]:
+        said = (f"{fault.code}: {fault.message} ({fault.run})" for fault in faults)
+        yield Incident(gpu.index, Code.FAILED_EARLIER, "; ".join(said))
+    if last.obstacle and not gpu.run.duration_s:
+        what = f"its last burn could not test it: {last.obstacle.code}: {last.obstacle.message}"
+        yield Incident(gpu.index, Code.LAST_BURN_INCOMPLETE, what)

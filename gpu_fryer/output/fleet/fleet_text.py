@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpu_fryer.checks import FIGURES
 from gpu_fryer.fleet.measures import measure
-from gpu_fryer.fleet.rows import HOST_LINK, MEMORY, TEMPERATURE, TFLOPS, NodeRow
+from gpu_fryer.fleet.rows import TEMPERATURE, TFLOPS, NodeRow
 from gpu_fryer.fleet.view import Distribution, Fleet, Model, Summary
 from gpu_fryer.output import summary
 from gpu_fryer.output.text import drill_mark, printable, some
 
-HEADINGS = ("Node", "Status", "GPUs", "TFLOPS", "Core °C", "Mem GB/s", "Link GB/s", "Findings")
+HEADINGS = (
+    "Node",
+    "Status",
+    "GPUs",
+    "TFLOPS",
+    "Core °C",
+    *(f"{figure.heading} GB/s" for _, figure in FIGURES),
+    "Findings",
+)
 SPREAD_HEADINGS = ("Least", "5%", "Median", "95%", "Most")
 NOTE = "GPUs: passed of all. Each figure is that of the node's worst GPU."
 _BARS = " ▁▂▃▄▅▆▇"
@@ -36,7 +45,7 @@ def cells(row: NodeRow) -> list[str]:
         return f"{(max if name == TEMPERATURE else min)(values):.0f}" if values else "-"
 
     passed = sum(gpu.status == "healthy" for gpu in row.gpus)
-    figures = map(worst, (TFLOPS, TEMPERATURE, MEMORY, HOST_LINK))
+    figures = map(worst, (TFLOPS, TEMPERATURE, *(figure.key for _, figure in FIGURES)))
     gpus = f"{passed}/{len(row.gpus)}" if row.gpus else "-"
     return [row.node, row.status, gpus, *figures, causes(row)]
 

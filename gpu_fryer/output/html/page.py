@@ -7,36 +7,37 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from gpu_fryer.checks import FIGURES
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.files import replace_file
 from gpu_fryer.output import summary, text
 from gpu_fryer.output.html.series import Series
 from gpu_fryer.output.html.template import fill
 from gpu_fryer.output.sink import FileSink, Warn
-from gpu_fryer.planning.precisions import flags_for
+from gpu_fryer.planning.precisions import options_for
 from gpu_fryer.records.conclusions import Conclusion
 from gpu_fryer.records.events import DetectedGpus, Observation, Progress
 from gpu_fryer.units import MIB
 from gpu_fryer.verdict.judge import conclude
 
 
-def reproduction(evidence: Evidence, seen: GpuEvidence) -> str:
+def reproduction(evidence: Evidence, gpu: GpuEvidence) -> str:
     """The same operands and limits. Only a wrong result can be had again without the peers."""
-    run = seen.run
-    gpus = [seen.gpu] if seen.first_wrong else [each.gpu for each in evidence.gpus.values()]
+    run = gpu.run
+    gpus = [gpu.info] if gpu.first_wrong else [each.info for each in evidence.gpus.values()]
     names = [g.uuid if g.mig_parent else f"GPU-{g.uuid}" for g in gpus if g.uuid]
     options = {
         "--seed": run.seed,
         "--checks": ",".join(run.checks),
         "--tflops-tolerance": f"{run.tflops_tolerance:g}",
         "--min-tflops": run.min_tflops,
-        "--memory": seen.setup and f"{seen.setup.memory_bytes // MIB}M",
+        "--memory": gpu.setup and f"{gpu.setup.memory_bytes // MIB}M",
         "--simulate": max(evidence.gpus) + 1 if run.simulated else None,
         "--gpus": ",".join(filter(None, names)) or None,
     }
     words = ["gpu-fryer", str(run.duration_s)]
-    loads = seen.setup.loads if seen.setup else []
-    words += flags_for(load.precision for load in loads)
+    loads = gpu.setup.loads if gpu.setup else []
+    words += options_for(load.precision for load in loads)
     words += [
         word for flag, value in options.items() if value is not None for word in (flag, str(value))
     ]
@@ -67,7 +68,8 @@ def render(conclusion: Conclusion, evidence: Evidence, series: Series | None) ->
         chart=chart,
         stretch_s=series.stretch_s if series else 1,
         reproduction=partial(reproduction, evidence),
-        gbps=summary.gbps,
+        figures=FIGURES,
+        figure_cells=summary.figure_cells,
     )
 
 

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gpu_fryer.checks import FIGURES
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.output import summary
 from gpu_fryer.output.screen.layout import STYLES, power
@@ -18,7 +19,12 @@ def closing(conclusion: Conclusion, evidence: Evidence) -> Iterator[RenderableTy
     banner = Text(summary.banner(verdict), f"{STYLES[verdict.status]} reverse")
     yield banner
     table = Table("", "Status", box=None, pad_edge=False)
-    for heading in ("Power\nW", "Core\n°C", "Mem\n°C", "Mem\nGB/s", "Link\nGB/s"):
+    for heading in (
+        "Power\nW",
+        "Core\n°C",
+        "Mem\n°C",
+        *(f"{each.heading}\nGB/s" for _, each in FIGURES),
+    ):
         table.add_column(heading, justify="right")
     for result, judged in zip(results.gpus, verdict.gpus, strict=True):
         table.add_row(
@@ -27,8 +33,7 @@ def closing(conclusion: Conclusion, evidence: Evidence) -> Iterator[RenderableTy
             power(result.power_avg_w, result.power_limit_w),
             figure(result.burn_result.temp_max),
             figure(result.memory_temp_max),
-            summary.gbps(result, "memory", "traffic"),
-            summary.gbps(result, "host-link", "to_device"),
+            *summary.figure_cells(result),
         )
     if verdict.gpus:
         yield table

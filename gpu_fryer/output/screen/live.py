@@ -75,7 +75,7 @@ class Screen(Sink):
             replace(row, errors=sum(map(evidence.gpus[index].wrong_count, run.checks)))
             for index, row in self._rows.items()
         ]
-        models = dict.fromkeys(seen.gpu.name or "unknown" for seen in evidence.gpus.values())
+        models = dict.fromkeys(gpu.info.name or "unknown" for gpu in evidence.gpus.values())
         self._frame = Frame(
             run, evidence.seconds, self._started, rows, findings, " / ".join(models)
         )

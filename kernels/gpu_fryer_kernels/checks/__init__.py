@@ -1,21 +1,21 @@
-"""The checks that a worker breaks off the burn for, each in a module with one function.
+"""The GPU's part of each check that has a `mode` in its spec: a module of the same name.
 
-That function fills in the result. It yields at least every second or so, so that the worker can
-answer its supervisor, and returns once it has covered its ground and its time is up. It may use
-the whole arena.
+Its function `run` is a generator that fills in the result. It yields about once a second or more
+often, so that the worker can answer its supervisor. It returns once it has done its whole test at
+least once and its time is up. It may use the whole arena. For `--inject GPU:CHECK`, it passes its
+data to `context.injector.corrupt` before it compares it.
 """
 
 from collections.abc import Callable, Iterator
+from importlib import import_module
 
+from gpu_fryer.checks import SPECS
 from gpu_fryer.processes.protocol import RunCheck
 from gpu_fryer.records.events import Check, CheckResult
-from gpu_fryer_kernels.checks import arithmetic, fabric, host_link, memory, pulse
 from gpu_fryer_kernels.context import CheckContext
 
 CHECKS: dict[Check, Callable[[CheckContext, RunCheck, CheckResult], Iterator[None]]] = {
-    "memory": memory.run,
-    "arithmetic": arithmetic.run,
-    "host-link": host_link.run,
-    "fabric": fabric.run,
-    "pulse": pulse.run,
+    name: import_module(f"{__name__}.{name.replace('-', '_')}").run
+    for name, spec in SPECS.items()
+    if spec.mode
 }

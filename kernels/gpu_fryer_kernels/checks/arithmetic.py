@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from gpu_fryer.nvidia.cuda_errors import classify
-from gpu_fryer.planning.precisions import LEAST_CAPABILITY
+from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.processes.protocol import RunCheck
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import CheckResult, Precision, Work
@@ -20,7 +20,7 @@ from gpu_fryer_kernels.matmul.loop import MatmulLoop
 
 def _load(context: CheckContext, mode: Precision, seed: int) -> Load | None:
     """None if the GPU, or this build of torch, lacks the mode."""
-    if context.device.facts.capability < LEAST_CAPABILITY[mode]:
+    if context.device.facts.capability < PRECISIONS[mode].least_capability:
         return None
     try:
         return context.load(layout.brief(mode), "arithmetic", seed)
@@ -33,8 +33,8 @@ def _load(context: CheckContext, mode: Precision, seed: int) -> Load | None:
 
 
 def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
-    deadline, share_s = time.monotonic(), order.seconds / len(LEAST_CAPABILITY) / 2
-    for mode in LEAST_CAPABILITY:
+    deadline, share_s = time.monotonic(), order.seconds / len(PRECISIONS) / 2
+    for mode in PRECISIONS:
         if not (load := _load(context, mode, order.seed)):
             result.unsupported.append(mode)
             continue

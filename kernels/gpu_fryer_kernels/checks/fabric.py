@@ -15,8 +15,8 @@ from gpu_fryer.processes.protocol import RunCheck
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import CheckResult
 from gpu_fryer.units import MIB
-from gpu_fryer_kernels.checks.meter import Meter
 from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.meter import Meter
 from gpu_fryer_kernels.mismatch import first_wrong_word
 
 # The same on every rank, so three of these must fit the smallest arena.

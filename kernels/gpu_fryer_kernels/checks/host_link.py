@@ -7,8 +7,8 @@ import torch
 
 from gpu_fryer.processes.protocol import RunCheck
 from gpu_fryer.records.events import CheckResult
-from gpu_fryer_kernels.checks.meter import Meter
 from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.meter import Meter
 from gpu_fryer_kernels.mismatch import first_wrong_word
 
 _MIN_ROUND_TRIPS = 4

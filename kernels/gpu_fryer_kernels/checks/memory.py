@@ -16,9 +16,9 @@ import torch
 from gpu_fryer.processes.protocol import RunCheck
 from gpu_fryer.records.events import CheckResult
 from gpu_fryer.units import GIB
-from gpu_fryer_kernels.checks.meter import Meter
 from gpu_fryer_kernels.context import CheckContext
-from gpu_fryer_kernels.devices.base import DeviceEvent, copy_to_host_async
+from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy
+from gpu_fryer_kernels.meter import Meter
 from gpu_fryer_kernels.mismatch import WrongWord, bits, first_wrong_word
 
 _ROW_WORDS = 2048
@@ -67,7 +67,7 @@ class _Read(NamedTuple):
     chunk: _Chunk
     inverted: bool
     sums: torch.Tensor
-    any_wrong: torch.Tensor
+    any_wrong: HostCopy
     end: DeviceEvent
     traffic_bytes: int
 
@@ -105,7 +105,9 @@ class _MemoryPass:
         self._context.injector.corrupt("memory", chunk.rows)
         sums = chunk.rows.sum(1)
         self._moved(chunk.rows, passes=1)
-        any_wrong = copy_to_host_async((sums != self._pattern.sums(chunk, inverted)).any())
+        any_wrong = self._device.copy_to_host_async(
+            (sums != self._pattern.sums(chunk, inverted)).any()
+        )
         read = _Read(
             chunk, inverted, sums, any_wrong, self._device.record_event(), self._uncounted_bytes
         )
@@ -122,7 +124,7 @@ class _MemoryPass:
         self.checked.add(self._bytes(read.chunk.rows), seconds)
         self.traffic.add(read.traffic_bytes, seconds)
         self._result.checked += len(read.chunk.rows)
-        if read.any_wrong:
+        if read.any_wrong.numpy():
             self._report(read)
             self._pattern.write(*read.chunk, read.inverted)  # so that one fault counts once
         self._moved(read.chunk.rows.bitwise_not_(), passes=2)

@@ -1,26 +1,24 @@
 """What the load needs from a device. Work is queued, and finishes in order, some time later."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy.typing as npt
 import torch
 
+from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.processes.protocol import DeviceFacts, TransferPath
 from gpu_fryer.records.events import Precision
 
-DTYPES: dict[Precision, torch.dtype] = {
-    "fp8": torch.float8_e4m3fn,
-    "bf16": torch.bfloat16,
-    "fp16": torch.float16,
-    "tf32": torch.float32,
-    "fp32": torch.float32,
-    "fp64": torch.float64,
-    "int8": torch.int8,
-}
+
+def dtypes(precision: Precision) -> tuple[torch.dtype, torch.dtype]:
+    """Of the operands, and of the result."""
+    spec = PRECISIONS[precision]
+    return getattr(torch, spec.dtype), getattr(torch, spec.result_dtype)
 
 
-def result_dtype(precision: Precision) -> torch.dtype:
-    """As wide as the accumulator. Rounding to the operands' width would hide most errors."""
-    return {"fp64": torch.float64, "int8": torch.int32}.get(precision, torch.float32)
+class HostCopy(Protocol):
+    def numpy(self) -> npt.NDArray[Any]:
+        """Call this only after waiting for an event that was recorded after the copy."""
 
 
 class DeviceEvent(Protocol):
@@ -53,7 +51,4 @@ class Device(Protocol):
 
     def record_event(self) -> DeviceEvent: ...
 
-
-def copy_to_host_async(tensor: torch.Tensor) -> torch.Tensor:
-    """Queue a copy to the host, which holds its value once a later mark has been reached."""
-    return tensor.to("cpu", non_blocking=True, copy=True)
+    def copy_to_host_async(self, tensor: torch.Tensor) -> HostCopy: ...

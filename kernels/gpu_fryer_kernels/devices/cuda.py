@@ -6,7 +6,7 @@ import torch
 
 from gpu_fryer.processes.protocol import DeviceFacts, Open, TransferPath
 from gpu_fryer.records.events import Precision
-from gpu_fryer_kernels.devices.base import DeviceEvent
+from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy
 
 
 class CudaEvent:
@@ -78,3 +78,6 @@ class CudaDevice:
 
     def record_event(self) -> DeviceEvent:
         return CudaEvent()
+
+    def copy_to_host_async(self, tensor: torch.Tensor) -> HostCopy:
+        return tensor.to("cpu", non_blocking=True, copy=True)

@@ -1,42 +1,47 @@
 """A GPU played by the CPU: real products of small matrices, on the clock of a modelled card."""
 
 import time
-from dataclasses import dataclass
+from typing import Any
 
+import numpy.typing as npt
 import torch
 
+from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.processes.protocol import SimulatedGpu, TransferPath
 from gpu_fryer.records.events import Precision
-from gpu_fryer_kernels.devices.base import DeviceEvent
+from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy
 from gpu_fryer_kernels.matmul.layout import TILE
 
-# Against BF16, as measured on an H100.
-_RELATIVE_SPEED: dict[Precision, float] = {
-    "bf16": 1,
-    "fp16": 0.98,
-    "fp8": 1.93,
-    "tf32": 0.53,
-    "fp32": 0.075,
-    "fp64": 0.076,
-    "int8": 1.33,
-}
 # The model catches up after a stall this long, so that a noisy host does not change its speed.
 _CATCH_UP_S = 1.0
 
 
-@dataclass(frozen=True)
 class SimulatedEvent:
-    at: float
+    """The CPU computes at once, so a missing wait() would do no harm here. It is made an error."""
+
+    def __init__(self, device: "SimulatedDevice", at: float) -> None:
+        self._device, self.at, self.number = device, at, device.events_recorded
 
     def reached(self) -> bool:
         return time.monotonic() > self.at + _CATCH_UP_S
 
     def wait(self) -> None:
-        time.sleep(max(self.at - time.monotonic(), 0))
+        self._device.sleep_until(self.at)
+        self._device.events_waited = max(self._device.events_waited, self.number)
 
     def seconds_since(self, earlier: DeviceEvent) -> float:
         assert isinstance(earlier, SimulatedEvent)
+        self._device.require_waited(self.number)
         return self.at - earlier.at
+
+
+class _SimulatedCopy:
+    def __init__(self, device: "SimulatedDevice", tensor: torch.Tensor) -> None:
+        self._device, self._tensor, self._needs_event = device, tensor, device.events_recorded + 1
+
+    def numpy(self) -> npt.NDArray[Any]:
+        self._device.require_waited(self._needs_event)
+        return self._tensor.numpy()
 
 
 class SimulatedDevice:
@@ -47,6 +52,7 @@ class SimulatedDevice:
         self.facts = model.facts
         self._model = model
         self._busy_until = 0.0
+        self.events_recorded = self.events_waited = 0
 
     def multiply(
         self, precision: Precision, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor
@@ -56,7 +62,7 @@ class SimulatedDevice:
         wide = out.dtype if a.itemsize > 2 else torch.float64
         out.copy_(a.to(wide) @ b.to(wide).t())
         flop = 2 * out.numel() * a.shape[1] * self.scale**3
-        self._queue(flop / (self._model.bf16_flops * _RELATIVE_SPEED[precision]))
+        self._queue(flop / (self._model.bf16_flops * PRECISIONS[precision].simulated_speed))
 
     def pin(self, size_bytes: int) -> torch.Tensor:
         return torch.zeros(size_bytes, dtype=torch.uint8)
@@ -66,7 +72,18 @@ class SimulatedDevice:
 
     def record_event(self) -> DeviceEvent:
         self._queue(0)
-        return SimulatedEvent(self._busy_until)
+        self.events_recorded += 1
+        return SimulatedEvent(self, self._busy_until)
+
+    def copy_to_host_async(self, tensor: torch.Tensor) -> HostCopy:
+        return _SimulatedCopy(self, tensor.clone())
+
+    def sleep_until(self, moment: float) -> None:
+        time.sleep(max(moment - time.monotonic(), 0))
+
+    def require_waited(self, event_number: int) -> None:
+        if event_number > self.events_waited:
+            raise ValueError("a result was read before its event had been waited for")
 
     def _queue(self, seconds: float) -> None:
         now = time.monotonic()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gpu_fryer.records.events import Precision
-from gpu_fryer_kernels.devices.base import DTYPES, Device, result_dtype
+from gpu_fryer_kernels.devices.base import Device, dtypes
 from gpu_fryer_kernels.mismatch import Mismatch, bits
 
 # Enough output tiles to give every SM of a large GPU one.
@@ -30,9 +30,10 @@ class ExactProduct:
 
     def run(self, precision: Precision) -> torch.Tensor:
         """Queue the product. Returns whether each row is wrong."""
-        a, b = self._operands.to(DTYPES[precision])
+        operand_type, result_type = dtypes(precision)
+        a, b = self._operands.to(operand_type)
         # So that a product which is never written cannot pass on the last one's result.
-        room = self._room.fill_(0x7F).view(result_dtype(precision))
+        room = self._room.fill_(0x7F).view(result_type)
         self._actual = room[: self._expected.numel()].view_as(self._expected)
         self._device.multiply(precision, a, b, self._actual)
         return (self._actual != self._expected).any(1)

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from gpu_fryer_kernels.devices.base import copy_to_host_async
+from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer_kernels.matmul.layout import Layout
 from gpu_fryer_kernels.matmul.matrices import Matrices, row_sums
 from gpu_fryer_kernels.mismatch import Mismatch, bits
@@ -16,11 +16,8 @@ _SAMPLE_SIDE = 8
 
 
 def rounding_limit(layout: Layout, depth: int) -> float:
-    """More than rounding can explain, in a product whose standard deviation is sqrt(depth).
-
-    The most seen on an H100 at K = 32768 is 0.066 deviations in FP8, and otherwise 0.0014.
-    """
-    return {"fp8": 1.0, "int8": 0.0}.get(layout.precision, 0.05) * math.sqrt(depth)
+    """More than rounding can explain. A result's standard deviation is sqrt(depth)."""
+    return PRECISIONS[layout.precision].rounding * math.sqrt(depth)
 
 
 class FirstProduct:
@@ -29,13 +26,13 @@ class FirstProduct:
     def __init__(self, matrices: Matrices, seed: int, sparse: bool = False) -> None:
         self._matrices = matrices
         matrices.renew(seed, sparse)
-        self._sums = copy_to_host_async(row_sums(matrices.first).repeat(2))
+        self._sums = matrices.device.copy_to_host_async(row_sums(matrices.first).repeat(2))
         rows, columns = self._sampled = [
             slice(seed % (size // _SAMPLE_SIDE or 1), size, size // _SAMPLE_SIDE or 1)
             for size in matrices.first.shape
         ]
         self._sample = [
-            copy_to_host_async(part.float().contiguous())
+            matrices.device.copy_to_host_async(part.float().contiguous())
             for part in (matrices.a[rows], matrices.b[columns], matrices.first[rows, columns])
         ]
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpu_fryer.planning.budget import MIN_DEVICE_BYTES
+from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.records.events import Precision, Shape
 from gpu_fryer.units import MIB
 
@@ -13,17 +14,6 @@ WORKSPACE_BYTES = 256 * MIB
 TILE = 128
 MIN_SLOTS = 12
 MIN_K = 1024
-OPERAND_BYTES: dict[Precision, int] = {
-    "fp8": 1,
-    "bf16": 2,
-    "fp16": 2,
-    "tf32": 4,
-    "fp32": 4,
-    "fp64": 8,
-    "int8": 1,
-}
-# Short even where a mode runs at a 64th of the speed of the others.
-_BRIEF_K: dict[Precision, int] = {"fp64": 1024, "fp32": 4096, "tf32": 8192}
 
 
 @dataclass(frozen=True)
@@ -36,11 +26,15 @@ class Layout:
 
     @property
     def operand_bytes(self) -> int:
-        return (2 * self.shape.m + self.shape.n) * self.shape.k * OPERAND_BYTES[self.precision]
+        return (
+            (2 * self.shape.m + self.shape.n)
+            * self.shape.k
+            * PRECISIONS[self.precision].operand_bytes
+        )
 
     @property
     def product_bytes(self) -> int:
-        return self.shape.m * self.shape.n * (8 if self.precision == "fp64" else 4)
+        return self.shape.m * self.shape.n * max(PRECISIONS[self.precision].operand_bytes, 4)
 
     @property
     def slots(self) -> int:
@@ -66,7 +60,7 @@ def choose(precision: Precision, sm_count: int, arena_bytes: int) -> Layout:
     whole_waves = sm_count // math.gcd(sm_count, tiles_across)
     tiles_down = whole_waves * math.ceil(sm_count / 4 / whole_waves)
     m = TILE * tiles_down * (2 if precision == "fp8" else 1)
-    k = 32768 if OPERAND_BYTES[precision] == 4 else 65536
+    k = 32768 if PRECISIONS[precision].operand_bytes == 4 else 65536
     while (MIN_SLOTS + 1) * Layout(precision, Shape(m, n, k), 0).product_bytes > arena_bytes // 2:
         m, n = (_tiles(m // 2), n) if m > n else (m, n // 2)
     layout = Layout(precision, Shape(m, n, k), arena_bytes)
@@ -77,5 +71,5 @@ def choose(precision: Precision, sm_count: int, arena_bytes: int) -> Layout:
 
 def brief(precision: Precision) -> Layout:
     """Short products that still reach every SM, the same under any budget."""
-    shape = Shape(2304, 2304, _BRIEF_K.get(precision, 16384))
+    shape = Shape(2304, 2304, PRECISIONS[precision].short_k)
     return Layout(precision, shape, MIN_DEVICE_BYTES - WORKSPACE_BYTES)

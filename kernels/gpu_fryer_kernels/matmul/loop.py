@@ -13,7 +13,7 @@ import torch
 
 from gpu_fryer.records.events import Check, Work
 from gpu_fryer_kernels.context import CheckContext
-from gpu_fryer_kernels.devices.base import DeviceEvent, copy_to_host_async
+from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy
 from gpu_fryer_kernels.matmul.calibration import SHIFT_STEP, Load
 from gpu_fryer_kernels.matmul.first_product import FirstProduct
 from gpu_fryer_kernels.matmul.matrices import row_sums
@@ -65,7 +65,9 @@ class MatmulLoop:
         self._unchecked: deque[_Product] = deque()
         self._in_flight: _Batch | None = None
 
-        inexact_rows = copy_to_host_async(context.exact.run(matrices.layout.precision))
+        inexact_rows = context.device.copy_to_host_async(
+            context.exact.run(matrices.layout.precision)
+        )
         self._first = FirstProduct(matrices, seed, sparse)
         self._submit(1, 1, partial(self._verify_first, inexact_rows))
 
@@ -97,10 +99,10 @@ class MatmulLoop:
     def _queue_checks(self, due: list[_Product]) -> Callable[[], int]:
         if not due:
             return lambda: 0
-        sums = copy_to_host_async(torch.stack([row_sums(product.slot) for product in due]))
-        return partial(self._verify, due, sums)
+        sums = torch.stack([row_sums(product.slot) for product in due])
+        return partial(self._verify, due, self._context.device.copy_to_host_async(sums))
 
-    def _verify(self, due: list[_Product], sums: torch.Tensor) -> int:
+    def _verify(self, due: list[_Product], sums: HostCopy) -> int:
         wrong = 0
         for (slot, shift), its_sums in zip(due, sums.numpy(), strict=True):
             if mismatch := self._first.check(slot, shift, its_sums):
@@ -108,14 +110,14 @@ class MatmulLoop:
                 wrong += 1
         return wrong
 
-    def _verify_first(self, inexact_rows: torch.Tensor) -> int:
+    def _verify_first(self, inexact_rows: HostCopy) -> int:
         exact, digest = self._context.exact, self._first.digest()
         self._context.reporter.digest(
             self._check, self._load.facts, self._seed, self._sparse, digest
         )
         if mismatch := self._first.check_on_host():
             self._report(self._seed, mismatch)
-        elif inexact_rows.any():
+        elif inexact_rows.numpy().any():
             mismatch = exact.locate(int(inexact_rows.numpy().argmax()))
             self._report(exact.seed, mismatch)
         return 1 if mismatch else 0

@@ -2,7 +2,7 @@
 
 import torch
 
-from gpu_fryer_kernels.devices.base import DTYPES, Device, result_dtype
+from gpu_fryer_kernels.devices.base import Device, dtypes
 from gpu_fryer_kernels.matmul.layout import Layout
 
 _BLOCK_ELEMENTS = 1 << 24
@@ -19,13 +19,11 @@ def row_sums(product: torch.Tensor) -> torch.Tensor:
 class Matrices:
     def __init__(self, device: Device, arena: torch.Tensor, layout: Layout) -> None:
         self.device, self.layout = device, layout
-        shape = layout.shape
+        shape, (operand_type, result_type) = layout.shape, dtypes(layout.precision)
         m, n, k = (size // device.scale for size in (shape.m, shape.n, shape.k))
         operand_bytes = layout.operand_bytes // device.scale**2
-        operands = arena[:operand_bytes].view(DTYPES[layout.precision]).view(2 * m + n, k)
-        products = arena[operand_bytes:].view(result_dtype(layout.precision))[
-            : (layout.slots + 1) * m * n
-        ]
+        operands = arena[:operand_bytes].view(operand_type).view(2 * m + n, k)
+        products = arena[operand_bytes:].view(result_type)[: (layout.slots + 1) * m * n]
         self.rows = m
         # A is stored twice, so that a product can start at any row of it.
         self._a_twice, self.b = operands[: 2 * m], operands[2 * m :]

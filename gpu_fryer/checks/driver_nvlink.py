@@ -1,8 +1,8 @@
-"""Rules about which NVLinks are up, and about the NVSwitch fabric."""
+"""The driver check's rules about which NVLinks are up, and about the NVSwitch fabric."""
 
 import re
-from collections.abc import Iterator
 
+from gpu_fryer.checks.spec import Findings
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.references import reference_for
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
@@ -17,12 +17,12 @@ _MESHED = re.compile(r"\b[PV]100\b")
 _SWITCHLESS_GPUS, _FULL_BOARD_GPUS = 4, 8
 
 
-def fabric(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    if not seen.driver.fabric_trouble:
+def fabric(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    if not gpu.driver.fabric_trouble:
         return
-    state, detail = seen.driver.fabric_trouble
+    state, detail = gpu.driver.fabric_trouble
     what = f"its NVLink fabric is {state}: {detail}"
-    if seen.driver.fabric == "up" and _began_during_boot(run):
+    if gpu.driver.fabric == "up" and _began_during_boot(gpu.run):
         return
     if evidence.just_booted:
         yield Code.FABRIC_NOT_READY, f"{what} (the node has only just booted)"
@@ -34,42 +34,42 @@ def _began_during_boot(run: Run) -> bool:
     return run.uptime_s is not None and run.uptime_s < limits.BOOT_S
 
 
-def links(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    driver, gpu = seen.driver, seen.gpu
-    if "nvlinks_up" not in driver.least or gpu.mig_parent:  # MIG turns NVLink off
+def links(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    driver, info = gpu.driver, gpu.info
+    if "nvlinks_up" not in driver.least or info.mig_parent:  # MIG turns NVLink off
         return
     # Fabric Manager trains the links, so while it is not up they say nothing of the hardware.
     if driver.fabric_trouble and driver.fabric_trouble[0] == "down":
         return
     up, most_up = driver.least["nvlinks_up"], driver.most["nvlinks_up"]
     peer_up, peer = max(
-        ((o.driver.most.get("nvlinks_up", 0), o.gpu.index) for o in evidence.same_model(seen)),
+        ((o.driver.most.get("nvlinks_up", 0), o.index) for o in evidence.same_model(gpu)),
         default=(0, 0),
     )
-    model_up = reference_for(gpu).nvlinks
+    model_up = reference_for(info).nvlinks
     if up < most_up:
         against, by_design = f"it had {most_up}", False
     elif up < peer_up:
-        unbridged = not up and _BRIDGED.search(gpu.name or "")
-        part_of_a_mesh = gpu.virtualization and _MESHED.search(gpu.name or "")
+        unbridged = not up and _BRIDGED.search(info.name or "")
+        part_of_a_mesh = info.virtualization and _MESHED.search(info.name or "")
         against, by_design = f"GPU {peer} has {peer_up}", bool(unbridged or part_of_a_mesh)
     elif up < model_up:
         cards = len(evidence.cards or evidence.gpus)
-        if gpu.virtualization and not up and cards == 1:  # it has nothing to be linked to
+        if info.virtualization and not up and cards == 1:  # it has nothing to be linked to
             return
         against = f"its model has {model_up}"
-        by_design = bool(gpu.virtualization) and _part_of_a_board(seen, up, model_up, cards)
+        by_design = bool(info.virtualization) and _part_of_a_board(gpu, up, model_up, cards)
     else:
         return
     # With no switch between them, its links to a card in MIG mode are off too.
-    beside_mig = any(other.gpu.mig_parent for other in evidence.gpus.values())
+    beside_mig = any(other.info.mig_parent for other in evidence.gpus.values())
     what = f"{up} of its NVLinks are up, where {against}"
     yield Code.WEAK_LINK if by_design or beside_mig else Code.NVLINK_DOWN, what
 
 
-def _part_of_a_board(seen: GpuEvidence, up: int, model_up: int, cards: int) -> bool:
+def _part_of_a_board(gpu: GpuEvidence, up: int, model_up: int, cards: int) -> bool:
     """Whether a virtual machine may have been given its GPUs with just these links."""
-    if seen.driver.fabric:
+    if gpu.driver.fabric:
         return False
     if not up:
         return cards < _FULL_BOARD_GPUS

@@ -1,12 +1,15 @@
-"""Rules about what the driver knows. What grew during the run is a fault; the rest is history."""
+"""The driver check: what NVML knows. Errors that grew during the run are faults; older ones are
+warnings."""
 
 import re
-from collections.abc import Iterator
 
+from gpu_fryer.checks import driver_nvlink
+from gpu_fryer.checks.spec import CheckSpec, Coverage, Findings
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.nvidia import xid
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.events import PcieLink, Run
+from gpu_fryer.records.events import PcieLink
 
 _STORMS = {
     "ecc_corrected": (Code.ECC_STORM, "corrected ECC errors", limits.STORM_PER_MINUTE),
@@ -41,16 +44,24 @@ _REPAIRS = {
 }
 # These are often wired with fewer lanes than they, or their slots, claim.
 _OFTEN_NARROW = re.compile(r"GEFORCE|RTX|\b(T4G?|P4|L4|A2|A10G?|A16)\b", re.IGNORECASE)
+_PARTS = {
+    "ECC": "ecc_uncorrected",
+    "row remaps": "remapped_rows",
+    "retired pages": "retired_pages",
+    "PCIe replays": "pcie_replays",
+    "NVLink state": "nvlinks_up",
+    "NVLink errors": "nvlink_errors",
+}
 
 
-def new_faults(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
+def _new_faults(gpu: GpuEvidence, evidence: Evidence) -> Findings:
     for name, (code, what) in _NEVER_HARMLESS.items():
-        if count := seen.driver.growth(name):
+        if count := gpu.driver.growth(name):
             yield code, f"{count} {what} during the run"
 
 
-def error_counts(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    driver = seen.driver
+def _error_counts(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    driver = gpu.driver
     for name, (code, what, limit) in _STORMS.items():
         if count := driver.growth(name):
             most = round(driver.rises[name].most)
@@ -61,57 +72,91 @@ def error_counts(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tu
         yield Code.OLD_ERRORS, f"from before this run, it has {', '.join(old)}"
 
 
-def repairs(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    yield from (finding for name, finding in _REPAIRS.items() if seen.driver.most.get(name))
-    if seen.driver.recovery_action not in (None, "none"):
-        yield Code.RESET_REQUIRED, f"the driver's recovery action is: {seen.driver.recovery_action}"
+def _repairs(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    yield from (finding for name, finding in _REPAIRS.items() if gpu.driver.most.get(name))
+    if gpu.driver.recovery_action not in (None, "none"):
+        yield Code.RESET_REQUIRED, f"the driver's recovery action is: {gpu.driver.recovery_action}"
 
 
-def xids(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    raised, alone = seen.driver.xids, seen.setup and not seen.gpu.mig_parent
-    ours = limits.APPLICATION_XIDS.intersection(seen.driver.undisturbed_xids if alone else [])
-    fatal = limits.FATAL_XIDS | ours
-    for code, these in ((Code.FATAL_XID, raised & fatal), (Code.MINOR_XID, raised - fatal)):
-        if these:
-            yield code, f"the driver raised Xid {', '.join(map(str, sorted(these)))}"
+def _xids(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    alone = gpu.setup and not gpu.info.mig_parent
+    ours = xid.FROM_APPLICATIONS.intersection(gpu.driver.undisturbed_xids if alone else [])
+    for number in sorted(gpu.driver.xids):
+        fatal = number in xid.FATAL or number in ours
+        yield (
+            Code.FATAL_XID if fatal else Code.MINOR_XID,
+            f"the driver raised {xid.describe(number)}",
+        )
 
 
-def pcie(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    if not (best := seen.gpu.max_pcie) or seen.sensors.poor_pcie_s.most < seen.sustained_s:
+def _pcie(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    if not (best := gpu.info.max_pcie) or gpu.sensors.poor_pcie_s.most < gpu.sustained_s:
         return
-    seconds = seen.sensors.pcie_s
+    seconds = gpu.sensors.pcie_s
     poorer = [link for link in seconds if best.exceeds(*link)]
     link = PcieLink(*max(poorer, key=seconds.__getitem__))
     shown_possible = any(
         PcieLink(*other_link).bytes_per_s > link.bytes_per_s
-        for other in (seen, *evidence.same_model(seen))
+        for other in (gpu, *evidence.same_model(gpu))
         for other_link in other.sensors.pcie_s
     )
     # A virtual machine cannot see its slot, and clouds do put x16 cards in x8 ones.
-    gpu = seen.gpu
-    slot_may_explain = not gpu.slot_known and link.generation >= best.generation - 1
-    in_doubt = gpu.virtualization or slot_may_explain or _OFTEN_NARROW.search(gpu.name or "")
+    info = gpu.info
+    slot_may_explain = not info.slot_known and link.generation >= best.generation - 1
+    in_doubt = info.virtualization or slot_may_explain or _OFTEN_NARROW.search(info.name or "")
     code = Code.PCIE_DEGRADED if shown_possible or not in_doubt else Code.WEAK_LINK
     yield code, f"under load its link ran at {link}, and {best} is possible"
 
 
-def temperatures(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    gpu, sensors = seen.gpu, seen.sensors
-    core, memory = sensors.temp_celsius.most or 0, sensors.memory_temp_celsius.most or 0
+def _temperatures(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    info, sensors = gpu.info, gpu.sensors
+    core, memory = (
+        sensors.stats["temp_celsius"].most or 0,
+        sensors.stats["memory_temp_celsius"].most or 0,
+    )
     if sensors.too_hot_s.most >= min(limits.THROTTLED_S, max(evidence.seconds, 1)):
         yield (
             Code.TOO_HOT,
-            f"it reached {core}°C, and its slowdown limit is {gpu.slowdown_celsius}°C",
+            f"it reached {core}°C, and its slowdown limit is {info.slowdown_celsius}°C",
         )
-    elif gpu.max_celsius and core >= gpu.max_celsius:
-        yield Code.RUNNING_HOT, f"it reached {core}°C, and is rated for {gpu.max_celsius}°C"
+    elif info.max_celsius and core >= info.max_celsius:
+        yield Code.RUNNING_HOT, f"it reached {core}°C, and is rated for {info.max_celsius}°C"
     # A sound card slows down so as to stay at this limit, which the throttling rule then sees.
-    if (rated := gpu.max_memory_celsius) and memory >= rated:
+    if (rated := info.max_memory_celsius) and memory >= rated:
         code = Code.TOO_HOT if memory > rated + limits.OVERSHOOT_CELSIUS else Code.RUNNING_HOT
         yield code, f"its memory reached {memory}°C, and is rated for {rated}°C"
 
 
-def unanswered(seen: GpuEvidence, run: Run, evidence: Evidence) -> Iterator[tuple[Code, str]]:
-    last, said = seen.driver.last, evidence.unreachable(seen)
+def _unanswered(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    last, said = gpu.driver.last, evidence.unreachable(gpu)
     if last and last.error and not said:
         yield Code.SENSORS_SILENT, f"the driver's health queries fail: {last.error}"
+
+
+def _list_parts(parts: Coverage, gpu: GpuEvidence, evidence: Evidence) -> None:
+    driver = gpu.driver
+    known = {name: field in driver.first for name, field in _PARTS.items()} | {
+        "recovery action": driver.recovery_action,
+        "NVLink fabric": driver.fabric,
+        "temperature limits": gpu.info.slowdown_celsius,
+    }
+    parts.add(known, parts.not_run if driver.last and driver.last.error else parts.unsupported)
+    under_load = {
+        "Xid events": driver.most.get("xids_watched"),
+        "PCIe link": gpu.info.max_pcie and gpu.sensors.pcie_s,
+    }
+    if gpu.run.duration_s and gpu.setup:
+        parts.add(under_load, parts.unsupported)
+    else:
+        parts.not_run.extend(under_load)
+
+
+SPEC = CheckSpec(
+    "driver",
+    default=True,
+    puts_load=False,
+    rules=(_error_counts, _repairs, _unanswered, driver_nvlink.links, _pcie, _temperatures),
+    rules_of_every_run=(_xids, _new_faults, driver_nvlink.fabric),
+    list_parts=_list_parts,
+    injections=("ecc", "xid"),
+)
