@@ -253,10 +253,10 @@ _A100 = {"name": "NVIDIA A100-SXM4-80GB", "nvlinks": 12}
         ),
     ],
 )
-def test_nvlinks_that_all_gpus_lack(driver, answers, links_up, code):
+def test_nvlinks_that_all_gpus_lack(driver, host, answers, links_up, code):
     for up in links_up:
         driver.add(**{"virtualization": 1, "nvlinks_up": up} | answers)
-    exit_code, found = status("--nvml-lib-path", driver.library)
+    exit_code, found = status("--nvml-lib-path", driver.library, *host.flags)
     assert {code for _, code in found} == {code} - {None}
     assert exit_code == (code == "NvlinkDown")
 

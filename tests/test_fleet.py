@@ -216,6 +216,13 @@ def left_of(*runs):
             [{"gpus": 0, "run": {"slurm_node": "n"}}, SOAK | {"run": {"slurm_node": "n"}}],
             ["healthy"],
         ),
+        (
+            [
+                {"wrong": True, "run": {"slurm_node": "n"}},
+                SOAK | {"cards": "new", "run": {"slurm_node": "n"}},
+            ],
+            ["healthy"],
+        ),
         ([SOAK, {"wrong": True}], BOTH),  # its clock was behind
         ([{"wrong": True}, {"wrong": True, "day": 2}, SOAK | {"day": 3}], ["unhealthy", *BOTH]),
     ],
@@ -232,8 +239,10 @@ def test_the_state_folders_count_orders_runs_and_vouches_for_a_clear(burns, left
         row("n", run=run, **SOAK | {"seconds": 600 if burns[1] == 4 else 10}),
     )
     for each, count in zip(rows, burns, strict=True):
-        each.precedence.burns = (count, count)
+        each.precedence.burns = (("first", count),) * 2
     assert left_of(*rows) == left
+    rows[1].precedence.burns = (("after the state was lost", 9),) * 2
+    assert left_of(*rows) == (["healthy"] if rows[1].seconds == 600 else BOTH)
 
 
 def test_missing_gpus_are_not_settled_by_a_run_that_did_not_count_them():
@@ -263,6 +272,9 @@ TEXT = b"Some GPUs are not healthy. Reasons:\n  - GPU 0 - WrongResult\n"
         ("bad node", TEXT, "inconclusive", "not a gpu-fryer record"),
         ("n2.md", TEXT, "inconclusive", "not a gpu-fryer record"),
         ("n1.txt", TEXT, "inconclusive", "not a gpu-fryer record"),
+        ("n1.log", b"ssh: Connection refused\n", "inconclusive", "not a gpu-fryer record"),
+        ("n1.html", b'<h1 class="unhealthy">UNHEALTHY: GPU 0', "inconclusive", "not a gpu-fryer"),
+        ("gpus/n2.json", record("n2").decode().encode("utf-16"), "inconclusive", "UTF-16"),
         ("hosts", b"n1\nn2\n", "inconclusive", "not a gpu-fryer record"),
         (
             "n2.jsonl",

@@ -134,7 +134,7 @@ def test_the_whole_cycle_of_fault_drain_repair_accept_and_job(cluster, hook, tmp
     assert fail_and_accept("first") == (0, "n1: in service")
     two_more_runs(tmp_path, "n1")
     history = run("history", "--simulated", "--state-dir", tmp_path / "n1").stdout
-    assert not slurm.drained() and "accepted the node after the sweep in" in history
+    assert not slurm.drained() and "accepted the node after the burn in" in history
     exit_code, last_line = fail_and_accept("second")
     assert exit_code == 3 and "bit errors in two runs: replace it" in last_line
 

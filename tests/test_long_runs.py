@@ -127,3 +127,30 @@ def test_a_soak_gets_the_verdict_of_the_minute_that_it_repeats(odd, lasts_s, rep
         return judge(events).status
 
     assert verdict(60) == verdict(180 * repeats)
+
+
+def _state(fabric, links):
+    return [DriverState(gpu_idx=0, fabric=fabric, nvlinks_up=links)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "codes"),
+    [
+        ({}, set()),
+        ({1000: _state("degraded", 18), 1100: _state("up", 18)}, {"FabricDegraded"}),
+        ({1000: _state("up", 12)}, {"NvlinkDown"}),
+        ({1000: _state("up", 12), 1100: _state("down", 0)}, {"NvlinkDown", "FabricDown"}),
+    ],
+)
+def test_a_soak_that_begins_during_boot_is_excused_only_for_the_boot(changes, codes):
+    states = {1: _state("down", 0), 5: _state("up", 18)} | changes
+    events = stream(1200, [LISTED], checks=["burn", "driver"], uptime_s=100)
+    assert findings(with_events(events, lambda s: states.get(s, []))) == {(0, c) for c in codes}
+
+
+def test_a_peer_that_joins_late_and_is_still_cool_accuses_nobody():
+    def read(second, gpu):
+        worked_s = second - 170 * gpu
+        return sample(gpu, 682 * max(1 - worked_s / 1000, 0.8) if worked_s > 0 else 0)
+
+    assert findings(stream(HOUR, [UNLISTED] * 2, read)) == {(1, "ShortEvidence")}

@@ -29,6 +29,7 @@ from gpu_fryer.verdict.judge import conclude
 from gpu_fryer.verdict.standing_faults import outcome_of
 from running import run, status
 from streams import SHAPE, fold, sample, stream
+from stubs import put
 
 FAULTS = {
     "bitflip": WrongResult(0, "bf16", 1, "host", 0, 0, "0x0", "0x1", "burn", False),
@@ -149,6 +150,18 @@ def test_a_pass_under_looser_limits_clears_nothing(node, odd, lenient):
 
     assert node.burn(read=read) == node.burn(60, read=read, **lenient) == "unhealthy"
     assert node.burn(20) == "healthy"
+
+
+def test_the_printed_command_has_the_sites_own_limits(node):
+    node.burn(10, "hang", tolerate_software_throttling=True, tflops_tolerance=15)
+    assert node.action.endswith("--tolerate-software-throttling --tflops-tolerance 15")
+
+
+def test_a_fault_of_the_first_format_needs_ten_minutes(node):
+    entry = json.loads((Path(__file__).with_name("data") / "ledger-v1.json").read_text())
+    entry["faults"] = [entry["faults"][0] | {"code": "Hang"}]
+    put(node.folder / "gpus/u0.json", json.dumps(entry))
+    assert (node.burn(599), node.burn(600)) == ("unhealthy", "healthy")
 
 
 def test_a_mig_slices_fault_outlasts_the_slice(node):

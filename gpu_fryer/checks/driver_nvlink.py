@@ -3,11 +3,9 @@
 import re
 
 from gpu_fryer.checks.spec import Findings
-from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.references import reference_for
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.events import Run
 
 # These have NVLink only through a bridge, which a healthy card may lack.
 _BRIDGED = re.compile(r"PCIE|NVL\b|RTX|QUADRO|TITAN|\bA[34]0\b", re.IGNORECASE)
@@ -22,24 +20,18 @@ def fabric(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         return
     state, detail = gpu.driver.fabric_trouble
     what = f"its NVLink fabric is {state}: {detail}"
-    if gpu.driver.fabric == "up" and _began_during_boot(gpu.run):
-        return
     if evidence.just_booted:
         yield Code.FABRIC_NOT_READY, f"{what} (the node has only just booted)"
     else:
         yield Code.FABRIC_DOWN if state == "down" else Code.FABRIC_DEGRADED, what
 
 
-def _began_during_boot(run: Run) -> bool:
-    return run.uptime_s is not None and run.uptime_s < limits.BOOT_S
-
-
 def links(gpu: GpuEvidence, evidence: Evidence) -> Findings:
     driver, info = gpu.driver, gpu.info
     if "nvlinks_up" not in driver.least or info.mig_parent:  # MIG turns NVLink off
         return
-    # Fabric Manager trains the links, so while it is not up they say nothing of the hardware.
-    if driver.fabric_trouble and driver.fabric_trouble[0] == "down":
+    # Fabric Manager trains the links, so until it is up they say nothing of the hardware.
+    if driver.fabric == "down" and not driver.fabric_was_up:
         return
     up, most_up = driver.least["nvlinks_up"], driver.most["nvlinks_up"]
     peer_up, peer = max(
@@ -56,6 +48,9 @@ def links(gpu: GpuEvidence, evidence: Evidence) -> Findings:
     elif up < model_up:
         cards = len(evidence.cards or evidence.gpus)
         if info.virtualization and not up and cards == 1:  # it has nothing to be linked to
+            return
+        if not up and evidence.just_booted:  # an A100 does not report its fabric's state
+            yield Code.FABRIC_NOT_READY, "none of its NVLinks is up (the node has only just booted)"
             return
         against = f"its model has {model_up}"
         by_design = bool(info.virtualization) and _part_of_a_board(gpu, up, model_up, cards)

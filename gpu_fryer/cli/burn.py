@@ -25,7 +25,7 @@ from gpu_fryer.output.record_file import RecordFile
 from gpu_fryer.output.state_writer import StateWriter
 from gpu_fryer.planning.schedule import Schedule, make_schedule
 from gpu_fryer.planning.settings import Injection, SensorFault, Settings
-from gpu_fryer.records.events import Precision
+from gpu_fryer.records.events import DEFAULT_TOLERANCE, Precision
 from gpu_fryer.state import record_files
 from gpu_fryer.state.store import store_for
 from gpu_fryer.supervision.burn_run import BurnRun
@@ -49,7 +49,7 @@ from gpu_fryer.supervision.supervisor import supervise
     "PERCENT",
     arguments.percent,
     "How far below the best GPU of the same model still passes.",
-    default="10",
+    default=f"{DEFAULT_TOLERANCE:g}",
 )
 @value("--min-tflops", "X", arguments.tflops, "A slower GPU is unhealthy.")
 @value("--memory", "SIZE", arguments.memory, "Per GPU: a share, or as in 20G.", default="90%")

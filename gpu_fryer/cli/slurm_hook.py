@@ -3,10 +3,11 @@
 import os
 import signal
 import syslog
+from pathlib import Path
 
 import click
 
-from gpu_fryer.cli.options import HELP, complain
+from gpu_fryer.cli.options import HELP, PATH, complain
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output.text import printable
 from gpu_fryer.slurm import commands as slurm
@@ -23,10 +24,9 @@ def _log(message: str) -> None:
 
 
 @click.command(context_settings=HELP)
-@click.option("--accepted", metavar="REASON", hidden=True)
-@click.option("--burn-state-dir", multiple=True, hidden=True)
-@click.option("--simulated", is_flag=True, hidden=True)
-def command(accepted: str | None, burn_state_dir: tuple[str, ...], simulated: bool) -> int:
+@click.option("--accepted", type=PATH, hidden=True)
+@click.option("--accepted-by", default="", hidden=True)
+def command(accepted: Path | None, accepted_by: str) -> int:
     """What container/slurm/hook runs as Slurm's Prolog, Epilog or HealthCheckProgram.
 
     The exit code is 4 if the script has to fail: to keep the job off the node, or because the node
@@ -34,12 +34,12 @@ def command(accepted: str | None, burn_state_dir: tuple[str, ...], simulated: bo
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     syslog.openlog("gpu-fryer")
-    if accepted:
-        if why := clear_earlier_faults(accepted, burn_state_dir, simulated):
-            complain(why)
-        return EXIT_REFUSED if why else 0
     if not (node := os.environ.get("SLURMD_NODENAME")):
         raise BadCommand("SLURMD_NODENAME is not set: slurm-hook is for slurmd to run")
+    if accepted:
+        if why := clear_earlier_faults(accepted, node, accepted_by):
+            complain(why)
+        return EXIT_REFUSED if why else 0
     hook, context = Hook(node, _log), os.environ.get("SLURM_SCRIPT_CONTEXT")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS")
     try:

@@ -21,6 +21,7 @@ class DriverTally:
         self.rises: defaultdict[str, WorstWindow] = defaultdict(WorstWindow)
         self.recovery_action: str | None = None
         self.fabric: FabricState | None = None
+        self.fabric_was_up = False
         self.fabric_trouble: tuple[FabricState, str | None] | None = None
         """The last state other than up, with its detail."""
         self.xids: set[int] = set()
@@ -40,7 +41,13 @@ class DriverTally:
             xid: at for xid, at in self.undisturbed_xids.items() if second - at > XID_EXCUSE_S
         }
 
-    def add(self, state: DriverState, second: int) -> None:
+    def add(self, state: DriverState, second: int, booting: bool) -> None:
+        # Links that come up, and a fabric that registers, soon after boot were no fault.
+        if booting and state.fabric == "up" and not self.fabric_was_up:
+            self.fabric_trouble = None
+        if booting and (state.nvlinks_up or 0) > self.most.get("nvlinks_up", 0):
+            self.least.pop("nvlinks_up", None)
+        self.fabric_was_up |= state.fabric == "up"
         self.last, self.fabric = state, state.fabric or self.fabric
         if state.fabric and state.fabric != "up":
             self.fabric_trouble = state.fabric, state.fabric_detail

@@ -52,6 +52,8 @@ DIP_WINDOW_S = (2, 10)
 # Mean speed is judged over the whole run, and over every stretch of this much work. Stretches end
 # at the same seconds on all GPUs, so that peers are compared under the same conditions.
 STRETCH_S, STRETCH_STEP_S = 30, 10
+# After this much work, a GPU's speed no longer falls as it warms up.
+WARM_S = 300
 
 # Under this load a healthy GPU has a high clock, or a low one because it is at its power limit.
 # A healthy H100 runs at 62-80% of its top clock; a stuck GB10 ran at 27%.

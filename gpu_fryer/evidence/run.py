@@ -14,7 +14,7 @@ from gpu_fryer.evidence.digests import DigestVote
 from gpu_fryer.evidence.driver_tally import DriverTally
 from gpu_fryer.evidence.sensor_tally import SensorTally
 from gpu_fryer.evidence.speed_tally import Speed, SpeedTally, compare_stretches
-from gpu_fryer.evidence.tallies import RunningStats
+from gpu_fryer.evidence.tallies import RunningStats, WorstWindow
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import (
     Baseline,
@@ -69,6 +69,7 @@ class GpuEvidence:
         # The burn's work.
         self.products = self.checked = self.wrong = 0
         self.fed_s = 0.0
+        self.idle_s = WorstWindow()
         self.flops = RunningStats()
         self.speeds: defaultdict[Precision, SpeedTally] = defaultdict(
             lambda: SpeedTally(self.window_s)
@@ -103,7 +104,9 @@ class GpuEvidence:
             for tally in self.bandwidths.values():
                 tally.note_shared(second)
             self.driver.disturb(second)
-        if sample.nops and not sample.check:
+        if not (sample.work or sample.check):
+            self.idle_s.add(second)
+        elif sample.nops and not sample.check:
             self.flops.add(sample.flops)
         self.sensors.add(sample, second, fed_s)
 
@@ -238,7 +241,7 @@ class Evidence:
             case CheckResult():
                 self.gpus[event.gpu_idx].add_check(event, self.seconds)
             case DriverState():
-                self.gpus[event.gpu_idx].driver.add(event, self.seconds)
+                self.gpus[event.gpu_idx].driver.add(event, self.seconds, self.just_booted)
             case Xid():
                 self.gpus[event.gpu_idx].driver.add_xid(event.xid, self.seconds)
             case Baseline():

@@ -154,7 +154,11 @@ def compare_stretches(alike: dict[int, SpeedTally], second: int) -> None:
     for peer in {round(spans[index].power_limit_w or 0): index for index in by_speed}.values():
         if not (best := spans[peer]).flops:
             continue
+        worked_s = alike[peer].whole.own.seconds
         for index, span in spans.items():
+            # A peer that joined late is still cool, and so faster.
+            if worked_s < min(limits.WARM_S, alike[index].whole.own.seconds - limits.STRETCH_S):
+                continue
             share = span.flops / best.flops / power_share(span.power_limit_w, best.power_limit_w)
             lags = alike[index].lags
             if share < (lags[peer].share if peer in lags else 1):

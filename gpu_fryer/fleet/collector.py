@@ -12,8 +12,7 @@ from gpu_fryer.fleet import files
 from gpu_fryer.fleet.rows import NodeRow
 from gpu_fryer.fleet.superseding import not_superseded
 from gpu_fryer.fleet.view import Fleet, view
-from gpu_fryer.logs import tails
-from gpu_fryer.logs.labels import shape_of
+from gpu_fryer.logs import labels, tails
 from gpu_fryer.records.codes import Code
 
 # Documents, scripts, settings and pictures, unless they are named like a node.
@@ -21,11 +20,15 @@ _NO_RESULT = re.compile(
     r"(readme|license|makefile).*|.*\.(md|rst|sh|sbatch|slurm|py|ya?ml|toml|ini|conf|png|jpe?g|svg)",
     re.IGNORECASE,
 )
-# Where a state folder keeps each GPU's last verdict and history.
-_STATE_FOLDERS = ("gpus", "simulated-gpus")
+# What the state directory holds besides records.
+_STATE_FILE = b'{"schema":'
+# How each of gpu-fryer's other formats says that a node did not pass.
+_DID_NOT_PASS = re.compile(
+    rb'UNHEALTHY:|INCONCLUSIVE:|GPU CRITICAL|GPU UNKNOWN|status="(unhealthy|inconclusive)"} 1'
+)
 # What the fleet view itself writes, in each of its formats.
 _FLEET_VIEW = re.compile(rb'gpu-fryer: the fleet|gpu_fryer_fleet_|"type":"fleet"| node\(s\) with ')
-_HEAD_BYTES = 1 << 12
+_HEAD_BYTES = 1 << 16
 
 
 class FleetCollector:
@@ -63,10 +66,10 @@ class FleetCollector:
             else:
                 strays.append((path, rows))
         nodes = {row.node for row in self.rows}
-        shapes = {shape_of(os.fsencode(node)) for node in nodes}
+        shapes = {labels.shape_of(os.fsencode(node)) for node in nodes}
         for path, rows in strays:
             its_records = beside.get((path.parent, files.node_name(path)), [])
-            like_a_node = shape_of(os.fsencode(path.name.split(".")[0])) in shapes
+            like_a_node = labels.shape_of(os.fsencode(path.name.split(".")[0])) in shapes
             if path not in asked_for and (
                 _belongs_to(path, its_records) or (not like_a_node and _is_no_result(path, nodes))
             ):
@@ -87,27 +90,30 @@ class FleetCollector:
         return view(rows, len(self.rows) - len(rows), self._passed_over)
 
 
+def _ends_of(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+        return head + tails.end_of(path) if file.read(1) else head
+    return b"\0"
+
+
 def _belongs_to(path: Path, records: Sequence[NodeRow]) -> bool:
-    """Whether it is the text, page or metrics of the run whose record has the same name."""
-    end = tails.end_of(path)
-    passed = all(row.status == "healthy" for row in records)
-    return bool(records) and 0 not in end and not (passed and tails.FAILED_IN_TEXT.search(end))
+    """Whether it can be the text, page or metrics of the run whose record has the same name."""
+    if not records or 0 in (text := _ends_of(path)):
+        return False
+    failed = any(
+        sign.search(text) for sign in (_DID_NOT_PASS, tails.FAILED_IN_TEXT, labels.FAILURE)
+    )
+    return not failed or any(row.status != "healthy" for row in records)
 
 
 def _is_no_result(path: Path, nodes: Collection[str]) -> bool:
-    if _NO_RESULT.fullmatch(path.name) or (
-        path.parent.name in _STATE_FOLDERS and ".json" in path.name
-    ):
+    text = _ends_of(path)
+    if _NO_RESULT.fullmatch(path.name) or text.startswith(_STATE_FILE) or _FLEET_VIEW.search(text):
         return True
     with suppress(OSError, ValueError):
         if any(os.path.samestat(path.stat(), os.fstat(fd)) for fd in (1, 2)):
             return True
-        with path.open("rb") as file:
-            head, end = file.read(_HEAD_BYTES), tails.end_of(path)
-        if _FLEET_VIEW.search(head + end[-_HEAD_BYTES:]):
-            return True
         # A list of nodes, each of which has a row.
-        return set(hostlist.match_names(nodes, hostlist.expand(end.decode("utf-8-sig")))) <= {
-            *nodes
-        }
+        return {*hostlist.match_names(nodes, hostlist.expand(text.decode("utf-8-sig")))} <= {*nodes}
     return False

@@ -65,8 +65,8 @@ class Precedence(Struct, kw_only=True, gc=False):
     expect_gpus: int
     slurm_node: str | None
     state_dir: str | None
-    burns: tuple[int, ...]
-    """For each GPU, how many burns that state directory had seen before this run."""
+    burns: tuple[tuple[str | None, int], ...]
+    """For each GPU, the first burn in its stored state, and how many came before this run."""
     written: tuple[int, int] = (0, 0)
     """Its file's time in nanoseconds, and its place in that file."""
 
@@ -167,7 +167,12 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
         expect_gpus=run.expect_gpus or 0,
         slurm_node=run.slurm_node,
         state_dir=run.state_dir,
-        burns=tuple(gpu.last_burn.burns if gpu.last_burn else 0 for gpu in evidence.gpus.values()),
+        burns=tuple(
+            (last.counted_from or run.name, last.burns)
+            if (last := gpu.last_burn)
+            else (run.name, 0)
+            for gpu in evidence.gpus.values()
+        ),
     )
 
 

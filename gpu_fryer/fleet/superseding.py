@@ -17,7 +17,8 @@ def not_superseded(rows: Iterable[NodeRow]) -> Iterator[NodeRow]:
     kept: defaultdict[tuple[str, str | None], list[NodeRow]] = defaultdict(list)
     for row in ordered:
         uuids: list[str | None] = [gpu.uuid for gpu in row.gpus if gpu.uuid]
-        later = (other for uuid in uuids or [None] for other in kept[row.node, uuid])
+        named = [None] if row.precedence and row.precedence.slurm_node else []
+        later = (other for uuid in named or uuids or [None] for other in kept[row.node, uuid])
         if not any(_supersedes(other, row, repeated) for other in later):
             for uuid in (None, *uuids):
                 kept[row.node, uuid].append(row)
@@ -43,9 +44,10 @@ def _supersedes(new: NodeRow, old: NodeRow, repeated: Collection[str]) -> bool:
     """A copy of the same run, or a later run that settles as much."""
     if not (ours := new.precedence) or not (theirs := old.precedence):
         return False
+    shares_a_card = bool({g.uuid for g in old.gpus if g.uuid} & {g.uuid for g in new.gpus})
     if (new.started_at, new.seed) == (old.started_at, old.seed):
-        return new.slots == old.slots
-    if not any(gpu.uuid for gpu in old.gpus) and not (theirs.slurm_node and ours.slurm_node):
+        return new.slots == old.slots and (shares_a_card or not any(g.uuid for g in old.gpus))
+    if not shares_a_card and not (theirs.slurm_node and ours.slurm_node):
         return False
     if new.started_s < old.started_s + max(old.seconds, 1) or new.is_drill > old.is_drill:
         return False
@@ -56,13 +58,13 @@ def _supersedes(new: NodeRow, old: NodeRow, repeated: Collection[str]) -> bool:
     if old.status == "healthy":
         return covers(ours.scope, theirs.needed)
 
-    # A node's clock may have been behind, so the order needs a second witness.
+    # A node's clock may have been behind, so something else must confirm the order.
     order = _burns_since(new, ours, old, theirs)
     if order > 0 and old.status == "unhealthy" and new.duration_s:
-        return True  # it read the old run's faults, or that they were cleared, and its verdict says
+        return True  # its own verdict includes the old run's faults, unless they were cleared
     in_order = order > 0 or (order == 0 and ours.written > theirs.written)
     still_there = {gpu.uuid for gpu in new.gpus}.intersection(theirs.bit_errors)
-    lasting = theirs.to_be_replaced or not still_there.isdisjoint(repeated)
+    lasting = (theirs.to_be_replaced and shares_a_card) or not still_there.isdisjoint(repeated)
     return in_order and not lasting and covers(ours.scope, theirs.needed)
 
 
@@ -78,8 +80,12 @@ def _tests_the_same_gpus(new: NodeRow, old: NodeRow, theirs: Precedence) -> bool
 def _burns_since(new: NodeRow, ours: Precedence, old: NodeRow, theirs: Precedence) -> int:
     """By the state directory's count. It is 0 if that does not tell, and negative if the run that
     seems newer came first."""
-    if not ours.state_dir or ours.state_dir != theirs.state_dir:
+    if not ours.state_dir or not theirs.state_dir:
         return 0
     before = {gpu.uuid: burns for gpu, burns in zip(old.gpus, theirs.burns, strict=True)}
-    now = zip(new.gpus, ours.burns, strict=True)
-    return min((burns - before[gpu.uuid] for gpu, burns in now if gpu.uuid in before), default=0)
+    differences = [
+        count - before[gpu.uuid][1] if first == before[gpu.uuid][0] else 0
+        for gpu, (first, count) in zip(new.gpus, ours.burns, strict=True)
+        if gpu.uuid in before
+    ]
+    return min(differences, default=0)

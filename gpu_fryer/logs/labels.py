@@ -13,7 +13,7 @@ _MAX_SPEAKERS = 100_000
 # What kubectl logs --prefix, srun --label, pdsh and the like put in front of a line.
 _LABEL = re.compile(rb"\[(pod/[^\]]+)\] | *([\w.-]{1,253})(?:: | +\| )")
 # Launchers differ in how they report a node that failed, but they use the same few words.
-_FAILURE = re.compile(
+FAILURE = re.compile(
     rb"FAILED|(?i:unreachable|failure|exited|killed|timed out|timeout|refused)(?![=\w])"
 )
 _SUBJECT = re.compile(
@@ -48,7 +48,7 @@ class LogLabels:
 
     def note_if_a_failure(self, line: bytes, label: bytes = UNLABELLED) -> None:
         head = line[:_HEAD_BYTES]
-        failed = _FAILURE.search(head) or tails.FAILED_IN_TEXT.match(head)
+        failed = FAILURE.search(head) or tails.FAILED_IN_TEXT.match(head)
         if failed and len(self._failures) < _MAX_SPEAKERS:
             self._failures.append((label, head.strip()))
 

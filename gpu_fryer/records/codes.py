@@ -132,6 +132,11 @@ class Code(Enum):
         "inconclusive",
         "Check that another CUDA program starts on this GPU, and look in the kernel log.",
     )
+    SLOW_START = (
+        "SlowStart",
+        "inconclusive",
+        "Run it again. If this recurs, install gpu-fryer on a local disk.",
+    )
     PRECISION_UNSUPPORTED = (
         "PrecisionUnsupported",
         "inconclusive",

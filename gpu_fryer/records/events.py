@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 from gpu_fryer.records.codes import Code
 
 SCHEMA = 1
+DEFAULT_TOLERANCE = 10.0
 
 Status = Literal["healthy", "inconclusive", "unhealthy"]
 Precision = Literal["bf16", "fp16", "fp8", "tf32", "fp32", "fp64", "int8"]
@@ -45,7 +46,7 @@ class Run(Struct, kw_only=True):
     seed: int
     simulated: bool = False
     injected: list[str] = []
-    tflops_tolerance: float = 10.0
+    tflops_tolerance: float = DEFAULT_TOLERANCE
     tolerate_software_throttling: bool = False
     min_tflops: float | None = None
     peer_to_peer_off: bool = False
@@ -59,6 +60,10 @@ class Run(Struct, kw_only=True):
     """Where it looked for earlier faults, if it did."""
     node_options: list[str] = []
     """The options with which another command finds the same GPUs and state."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.started_at}, seed {self.seed}"
 
     @property
     def stores_faults(self) -> bool:
@@ -389,9 +394,10 @@ class Scope(Struct, kw_only=True):
     """Other GPUs of its model that were under load."""
     slice_uuid: str | None = None
     """The MIG slice, if it was not the whole card."""
-    tflops_tolerance: float = 100
+    tflops_tolerance: float | None = None
     min_tflops: float = 0
-    tolerate_software_throttling: bool = True
+    tolerate_software_throttling: bool | None = None
+    """None, here and for the tolerance, allows any."""
 
 
 class StandingFault(Scope, kw_only=True):
@@ -424,6 +430,10 @@ class LastBurn(Tagged, tag="last_burn"):
     obstacle: Obstacle | None = None
     burns: int = 0
     """How many the state directory has seen on the card. This orders runs without a clock."""
+    counted_from: str | None = None
+    """The first of those. It changes if the state is lost."""
+    read_only: bool = False
+    """Whether this user cannot change the state, and so can clear nothing."""
 
 
 class Workload(Struct, frozen=True):

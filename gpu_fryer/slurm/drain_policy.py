@@ -16,7 +16,7 @@ _NOT_READY = {
     *(Code.FABRIC_DOWN, Code.FABRIC_NOT_READY, Code.CUDA_UNAVAILABLE),
 }
 # These may concern only gpu-fryer's own torch, or another time.
-_NOT_READY_WITHOUT_CUDA = {Code.WRONG_TORCH_BUILD, Code.LAST_BURN_INCOMPLETE}
+_NOT_READY_WITHOUT_CUDA = {Code.WRONG_TORCH_BUILD, Code.SLOW_START, Code.LAST_BURN_INCOMPLETE}
 
 
 class Unfit(NamedTuple):
@@ -42,6 +42,11 @@ def unfit(findings: Iterable[Finding], mark: str, cuda_starts: Callable[[], bool
 
 def waits_for_the_driver(node: Node) -> bool:
     return node.is_drained and node.reason.startswith(_NOT_READY_PREFIX)
+
+
+def stays_drained(node: Node) -> bool:
+    """Whether it has a drain that the hook will not lift."""
+    return node.is_drained and not waits_for_the_driver(node)
 
 
 def action(node: Node, why: Unfit | None) -> Literal["drain", "undrain"] | None:

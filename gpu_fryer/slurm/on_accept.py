@@ -1,10 +1,10 @@
 """The part of `accept` that runs on a node that has passed: clearing its earlier faults."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
+from gpu_fryer import hostlist
+from gpu_fryer.logs.reader import Reader
 from gpu_fryer.slurm import drain_policy, probes
-from gpu_fryer.slurm.drain_policy import REASON_PREFIX
 from gpu_fryer.state import clearing
 from gpu_fryer.state.history import History
 from gpu_fryer.state.last_burns import LastBurns
@@ -12,28 +12,38 @@ from gpu_fryer.state.store import Store
 from gpu_fryer.verdict.standing_faults import Standing
 
 
-def clear_earlier_faults(reason: str, burn_dirs: Iterable[str], simulated: bool) -> str | None:
-    """In the hook's state folder and the burn's. Returns why the node must stay drained."""
-    for state_dir in (None, *burn_dirs):
-        evidence = probes.status(state_dir).evidence
-        if not (run := evidence.run) or not run.state_dir or (simulated and not run.simulated):
+def clear_earlier_faults(records: Path, node: str, user: str) -> str | None:
+    """Those of the GPUs that passed, in the hook's state directory and the burn's. Returns why the
+    node must stay drained."""
+    attempts = (path for path in records.iterdir() if path.name.rsplit(".", 2)[0] == node)
+    record = max(attempts, key=lambda path: hostlist.natural(path.name))
+    with record.open("rb") as file:
+        burn = next(Reader(str(record)).runs(file)).evidence
+    passed = {gpu.info.uuid for gpu in burn.gpus.values()}
+    reason = f"{user} accepted the node after the burn in {record}"
+    for state_dir in dict.fromkeys([None, burn.run.state_dir if burn.run else None]):
+        now = probes.status(state_dir).evidence
+        if (
+            not (burn.run and now.run and now.run.state_dir)
+            or burn.run.simulated > now.run.simulated
+        ):
             continue
-        for index, gpu in evidence.gpus.items():
+        gpus = [gpu for gpu in now.gpus.values() if gpu.info.uuid in passed]
+        for gpu in gpus:
             last = gpu.last_burn
             if last and last.faults and Standing(last.faults, last.bit_error_runs).must_be_replaced:
-                return f"GPU {index} had bit errors in two runs: replace it, or run gpu-fryer clear"
-        store = Store(Path(run.state_dir), run.simulated)
-        last_burns, history = LastBurns(store, run.host), History(store)
-        known = [str(index) for index, gpu in evidence.gpus.items() if gpu.info.uuid]
+                return f"GPU {gpu.index} had bit errors in two runs: replace it, or clear it"
+        store = Store(Path(now.run.state_dir), now.run.simulated)
+        last_burns, history = LastBurns(store, now.run.host), History(store)
         try:
-            targets = [*clearing.gpu_targets(known, evidence, store)]
-            for target in (*targets, *clearing.node_targets(evidence, last_burns)):
-                clearing.clear(
-                    target._replace(remembers_bit_errors=True), reason, last_burns, history
-                )
+            targets = [*clearing.gpu_targets([str(gpu.index) for gpu in gpus], now, store)]
+            targets += clearing.node_targets(now, last_burns) if len(gpus) == len(now.gpus) else []
+            for target in targets:
+                kept = target._replace(remembers_bit_errors=True)
+                clearing.clear(kept, reason, last_burns, history)
         except OSError as error:
             return f"{store.folder} cannot be changed ({error.strerror}): run accept as root"
     after = probes.status()
     faults = [finding for finding in after.findings if finding.severity == "unhealthy"]
     why = drain_policy.unfit(faults, after.mark, probes.cuda_starts)
-    return why.reason.removeprefix(REASON_PREFIX) if why else None
+    return why.reason.removeprefix(drain_policy.REASON_PREFIX) if why else None

@@ -1,5 +1,6 @@
 """Each GPU's last verdict and standing faults, and the cards that each host had."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -29,6 +30,7 @@ class Entry(msgspec.Struct, kw_only=True):
     obstacle: Obstacle | None = None
     run: str | None = None
     burns: int = 0
+    counted_from: str | None = None
     damaged: str | None = None
     """Where an earlier entry is kept that could not be read, and that may have held faults."""
 
@@ -74,6 +76,7 @@ class LastBurns:
                 obstacle=outcome.obstacle or (None if settled else old.obstacle),
                 run=outcome.run,
                 burns=old.burns + (old.run != outcome.run),
+                counted_from=old.counted_from or outcome.run,
                 damaged=old.damaged,
             )
 
@@ -141,6 +144,8 @@ class LastBurns:
                 card.bit_error_runs,
                 last.obstacle,
                 card.burns,
+                card.counted_from,
+                read_only=not os.access(self._store.folder, os.W_OK),
             )
 
     def _missing(self, before: Cards | None, listed: Listed) -> dict[str, StandingFault | None]:

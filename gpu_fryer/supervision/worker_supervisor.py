@@ -200,10 +200,12 @@ class WorkerSupervisor:
                 self.session.handle(message)
         except TimeoutError:
             text = f"its worker was still {stage} after {limit_s:.0f} s"
-            raise FindingError(Code.CUDA_UNAVAILABLE, text) from None
+            raise FindingError(
+                Code.CUDA_UNAVAILABLE if worker.pid else Code.SLOW_START, text
+            ) from None
         except asyncio.CancelledError:
             if self.session.burn_order and not self.setup:
-                self._report(Code.CUDA_UNAVAILABLE, f"its worker was still {stage} at the end")
+                self._report(Code.SLOW_START, f"its worker was still {stage} at the end")
             raise
 
         self.setup = setup = message.setup

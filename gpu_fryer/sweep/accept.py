@@ -13,14 +13,13 @@ from msgspec.structs import replace
 from gpu_fryer import hostlist
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.files import replace_file
-from gpu_fryer.fleet import files
 from gpu_fryer.fleet.rows import NodeRow
 from gpu_fryer.logs.tails import tail_of
 from gpu_fryer.output.text import drill_mark
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import status_of
 from gpu_fryer.slurm import commands as slurm
-from gpu_fryer.slurm.drain_policy import REASON_PREFIX
+from gpu_fryer.slurm.drain_policy import REASON_PREFIX, stays_drained
 from gpu_fryer.slurm.hook import RESERVATION_PREFIX
 from gpu_fryer.state.clearing import user_name
 from gpu_fryer.sweep import outcome, planning, submission
@@ -85,7 +84,11 @@ class Acceptance:
     def admit(self, folder: SweepDirectory, rows: Sequence[NodeRow]) -> list[NodeRow]:
         """Clear the earlier faults of the nodes that passed, and drain the others again."""
         passed = {row.node: row for row in map(_without_earlier_faults, rows) if self._passed(row)}
-        refusals = self._clear_faults(folder, list(passed)) if passed else {}
+        refusals = (
+            self._clear_faults(folder, [row for row in rows if row.node in passed])
+            if passed
+            else {}
+        )
         for node, why in refusals.items():
             passed[node].find(Code.NOT_ACCEPTED, why)
         rows = [passed.get(row.node, row) for row in rows]
@@ -101,24 +104,19 @@ class Acceptance:
         rehearsal = self._before.get(row.node, "").startswith(REASON_PREFIX + drill_mark(True, []))
         return row.status == "healthy" and (not row.is_drill or (rehearsal and not row.injected))
 
-    def _clear_faults(self, burnt: SweepDirectory, nodes: list[str]) -> dict[str, str]:
+    def _clear_faults(self, burnt: SweepDirectory, rows: list[NodeRow]) -> dict[str, str]:
         """Each node does that itself, with the hook's settings. Returns why some could not."""
-        records = (burnt.record_of(job) for job in burnt.state.jobs if job.node in nodes)
-        rows = (files.read(path).rows[0] for path in records)
-        state_dirs = {row.precedence.state_dir for row in rows if row.precedence} - {None}
-        reason = f"{user_name()} accepted the node after the sweep in {burnt.path}"
-        words = [
-            "slurm-hook",
-            f"--accepted={reason}",
-            *(f"--burn-state-dir={d}" for d in state_dirs),
-        ]
-        words += ["--simulated"] * burnt.state.request.simulated
+        nodes = [row.node for row in rows]
+        with_faults = "|".join(row.node for row in rows if row.shows(Code.FAILED_EARLIER))
+        words = ["slurm-hook", f"--accepted={burnt.records}", f"--accepted-by={user_name()}"]
         script = f"""
             set -a; settings=${{{_SETTINGS}:-/etc/default/gpu-fryer}}
             [ ! -r "$settings" ] || . "$settings"
             {submission.find_command()}
-            command -v "$command" >/dev/null || exit 0
-            exec "$command" {shlex.join(words)}
+            ! command -v "$command" >/dev/null || exec "$command" {shlex.join(words)}
+            case $SLURMD_NODENAME in {with_faults or "''"})
+                echo "gpu-fryer is not installed on it, so run gpu-fryer clear in the image"; exit 1
+            esac
         """
         placement = burnt.state.request
         request = Request(
@@ -145,7 +143,7 @@ class Acceptance:
     def drain_again(self, reasons: dict[str, str], admitted: set[str]) -> None:
         for node in slurm.nodes(self._nodes).values():
             reason = reasons.get(node.name) or self._before.get(node.name)
-            if reason and node.name not in admitted and not node.is_drained:
+            if reason and node.name not in admitted and not stays_drained(node):
                 slurm.drain(node.name, reason)
 
     def release(self) -> bool:

@@ -5,7 +5,7 @@ from functools import cache
 
 from gpu_fryer.fleet.rows import NodeRow
 from gpu_fryer.slurm import commands as slurm
-from gpu_fryer.slurm.drain_policy import REASON_PREFIX
+from gpu_fryer.slurm.drain_policy import REASON_PREFIX, stays_drained
 from gpu_fryer.sweep import outcome
 from gpu_fryer.sweep.sweep_state import Job
 
@@ -21,7 +21,7 @@ def drain(rows: Sequence[NodeRow], jobs: Mapping[str, Job], say: Callable[[str],
             say(f"{row.node} is not drained, as this is a drill")
             continue
         try:
-            if not job.drained and not (row.node in nodes() and nodes()[row.node].is_drained):
+            if not job.drained and not (row.node in nodes() and stays_drained(nodes()[row.node])):
                 slurm.drain(row.node, REASON_PREFIX + fault)
             job.drained = True
             say(f"{row.node} has been drained")

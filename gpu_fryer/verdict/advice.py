@@ -9,11 +9,10 @@ from gpu_fryer.planning.precisions import options_for
 from gpu_fryer.planning.schedule import MIN_DURATION_S
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding
-from gpu_fryer.records.events import Run, Scope
+from gpu_fryer.records.events import DEFAULT_TOLERANCE, Run, Scope
 from gpu_fryer.units import MIB
 from gpu_fryer.verdict.standing_faults import Standing, widest
 
-_DEFAULT_TOLERANCE = 10
 # The default budget is 90% of what is free, which is enough for a fault found in up to this share.
 _DEFAULT_MEMORY_COVERS = 0.92
 
@@ -67,7 +66,9 @@ def _burn_command(needed: Scope, gpu: GpuEvidence) -> str:
         words += flags
     if needed.memory_bytes > _DEFAULT_MEMORY_COVERS * (info.memory_bytes or 0):
         words += ["--memory", f"{needed.memory_bytes // MIB}M"]
-    if needed.tflops_tolerance < _DEFAULT_TOLERANCE:
+    if needed.tolerate_software_throttling:
+        words += ["--tolerate-software-throttling"]
+    if needed.tflops_tolerance not in (None, DEFAULT_TOLERANCE):
         words += ["--tflops-tolerance", f"{needed.tflops_tolerance:g}"]
     if needed.min_tflops:
         words += ["--min-tflops", f"{needed.min_tflops:.15g}"]

@@ -39,6 +39,8 @@ def shortfall(gpu: GpuEvidence, run: Run, evidence: Evidence) -> str | None:
     ):
         if seconds < (needed_s := limits.MIN_EVIDENCE_SHARE * of_s):
             return f"there is {seconds:.1f} s of {what}, and a pass needs {needed_s:.1f} s"
+    if run.burn_s and gpu.idle_s.most > (1 - limits.MIN_EVIDENCE_SHARE) * limits.WINDOW_S:
+        return f"it had no work for {gpu.idle_s.most:.0f} s of one minute"
     for load in gpu.setup.loads if gpu.setup and run.burn_s else []:
         if load.precision not in gpu.speeds:
             return f"it did no work in {load.precision}"

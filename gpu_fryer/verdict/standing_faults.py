@@ -10,14 +10,12 @@ from gpu_fryer.checks.spec import Mode
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.nvidia import xid
-from gpu_fryer.planning.schedule import MAX_DURATION_S
+from gpu_fryer.planning.schedule import MAX_DURATION_S, MIN_DURATION_S
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding, concerning, status_of
 from gpu_fryer.records.events import Check, Incident, Obstacle, Scope, StandingFault, Status
 
 _WRONG_BITS = {Code.ODD_RESULT, *(spec.mismatch for spec in SPECS.values())}
-# A fabric that is down is a service that is not running, and every run looks at that again.
-_NOT_STORED = {Code.FAILED_EARLIER, Code.FABRIC_DOWN}
 # These say nothing of whether a burn can work on the GPU.
 _NO_OBSTACLE = {
     *(Code.GPU_BUSY, Code.GPU_LOCKED, Code.NODE_BUSY, Code.INTERRUPTED, Code.CUT_OFF),
@@ -27,7 +25,7 @@ _OBSTACLE_DESPITE_WORK = {Code.RESTARTS_USED_UP, Code.RESULTS_DISAGREE}
 
 
 class GpuOutcome(NamedTuple):
-    """What one run has to say of one GPU, so far."""
+    """What one run has found on one GPU, so far."""
 
     run: str
     final: bool
@@ -55,19 +53,21 @@ class Standing(NamedTuple):
 def outcome_of(
     gpu: GpuEvidence, findings: Sequence[Finding] | Sequence[Incident], evidence: Evidence
 ) -> GpuOutcome:
-    index, run = gpu.index, f"{gpu.run.started_at}, seed {gpu.run.seed}"
+    index = gpu.index
     own = [each for each in findings if each.code is not Code.FAILED_EARLIER]
     faults = [
-        _fault(each, run, gpu, evidence)
+        _fault(each, gpu, evidence)
         for each in own
-        if each.code.severity == "unhealthy" and each.code not in _NOT_STORED
+        if each.code.severity == "unhealthy"
+        # A fabric that was never up is a service that is not running. Every run looks at it again.
+        if each.code is not Code.FABRIC_DOWN or gpu.driver.fabric_was_up
         # A collective check's faults are the node's, and stand against each GPU that took part.
         if each.gpu_idx == index or (each.gpu_idx is None and each.check and gpu.setup)
     ]
     its = list(concerning(index, own))
     status = "unhealthy" if faults else status_of(its)
     scope = _scope(gpu, evidence)
-    return GpuOutcome(run, evidence.ended, status, scope, faults, _obstacle(gpu, its))
+    return GpuOutcome(gpu.run.name, evidence.ended, status, scope, faults, _obstacle(gpu, its))
 
 
 def _scope(gpu: GpuEvidence, evidence: Evidence) -> Scope:
@@ -84,43 +84,41 @@ def _scope(gpu: GpuEvidence, evidence: Evidence) -> Scope:
     )
 
 
-def _fault(
-    found: Finding | Incident, run: str, gpu: GpuEvidence, evidence: Evidence
-) -> StandingFault:
+def _fault(found: Finding | Incident, gpu: GpuEvidence, evidence: Evidence) -> StandingFault:
     """Any check may have brought the fault on, if only by heating the card, so all are needed."""
     code, scope = found.code, _scope(gpu, evidence)
     peers = sum(bool(other.setup) for other in evidence.same_model(gpu))
     checks = [check for check in gpu.run.checks if gpu.setup and _applies(check, gpu, evidence)]
     loads = gpu.setup.loads if gpu.setup and "burn" in checks else []
     found_s = min(evidence.fault_seen_at_s.get((found.gpu_idx, code), scope.load_s), scope.load_s)
-    uncorrectable = code is Code.UNCORRECTABLE_ECC or (
-        code is Code.FATAL_XID and not xid.UNCORRECTABLE_MEMORY.isdisjoint(gpu.driver.xids)
-    )
+    load_s = limits.CLEARING_TIME_FACTOR * found_s
     fault = StandingFault(
         code=code.value,
         message=found.message,
-        run=run,
+        run=gpu.run.name,
         tested=[*checks, *(load.precision for load in loads)] or scope.tested,
         memory_bytes=scope.memory_bytes,
-        load_s=min(limits.CLEARING_TIME_FACTOR * found_s, MAX_DURATION_S),
+        load_s=min(max(load_s, MIN_DURATION_S), MAX_DURATION_S),
         peers=peers if gpu.setup else 0,
         slice_uuid=scope.slice_uuid,
-        bit_errors=uncorrectable,
+        tflops_tolerance=scope.tflops_tolerance,
+        min_tflops=scope.min_tflops if code is Code.LOW_FLOPS else 0,
+        tolerate_software_throttling=scope.tolerate_software_throttling,
+        bit_errors=code is Code.FATAL_XID and bool(xid.UNCORRECTABLE_MEMORY & gpu.driver.xids),
         of_the_node=found.gpu_idx is None,
     )
-    if code is Code.LOW_FLOPS:
-        fault.tflops_tolerance, fault.min_tflops = scope.tflops_tolerance, scope.min_tflops
-    elif code is Code.THROTTLING:
-        fault.tolerate_software_throttling = scope.tolerate_software_throttling
     return completed(fault)
 
 
 def completed(fault: StandingFault) -> StandingFault:
-    """With what follows from its code, which an entry of an earlier release does not say."""
-    if fault.code not in (code.value for code in _WRONG_BITS):
-        return fault
-    load_s = max(fault.load_s, limits.WRONG_BITS_CLEARING_S)
-    return replace(fault, load_s=load_s, bit_errors=not fault.of_the_node)
+    """Add what follows from its code. A fault of release 2.1.0 does not say how long it took to
+    find, and is treated like wrong bits."""
+    wrong_bits = any(fault.code == code.value for code in _WRONG_BITS)
+    least_s = limits.WRONG_BITS_CLEARING_S if wrong_bits or not fault.load_s else 0
+    bit_errors = fault.bit_errors or wrong_bits or fault.code == Code.UNCORRECTABLE_ECC.value
+    return replace(
+        fault, load_s=max(fault.load_s, least_s), bit_errors=bit_errors and not fault.of_the_node
+    )
 
 
 def _applies(check: Check, gpu: GpuEvidence, evidence: Evidence) -> bool:
@@ -147,29 +145,35 @@ def covers(scope: Scope, needed: Scope) -> bool:
         and scope.load_s >= needed.load_s
         and (scope.peers >= needed.peers or bool(needed.slice_uuid and not scope.slice_uuid))
         and scope.slice_uuid in (None, needed.slice_uuid)
-        and scope.tflops_tolerance <= needed.tflops_tolerance
+        and _no_looser(scope.tflops_tolerance, needed.tflops_tolerance)
         and scope.min_tflops >= needed.min_tflops
-        and scope.tolerate_software_throttling <= needed.tolerate_software_throttling
+        and _no_looser(scope.tolerate_software_throttling, needed.tolerate_software_throttling)
     )
+
+
+def _no_looser(limit: float | None, needed: float | None) -> bool:
+    return needed is None or (limit is not None and limit <= needed)
 
 
 def widest(scopes: Sequence[Scope]) -> Scope:
     """The least that covers them all."""
     slices = {each.slice_uuid for each in scopes}
+    tolerances = [each.tflops_tolerance for each in scopes if each.tflops_tolerance is not None]
+    tolerates = [t for each in scopes if (t := each.tolerate_software_throttling) is not None]
     return Scope(
         tested=list(dict.fromkeys(name for each in scopes for name in each.tested)),
         memory_bytes=max(each.memory_bytes for each in scopes),
         load_s=max(each.load_s for each in scopes),
         peers=max(each.peers for each in scopes),
         slice_uuid=slices.pop() if len(slices) == 1 else None,
-        tflops_tolerance=min(each.tflops_tolerance for each in scopes),
+        tflops_tolerance=min(tolerances, default=None),
         min_tflops=max(each.min_tflops for each in scopes),
-        tolerate_software_throttling=all(each.tolerate_software_throttling for each in scopes),
+        tolerate_software_throttling=min(tolerates, default=None),
     )
 
 
 def after(before: Standing, outcome: GpuOutcome) -> Standing:
-    """A run's later word replaces its earlier one. Only a pass clears another run's fault."""
+    """A run's outcome replaces what it stored earlier. Only a pass clears another run's fault."""
     source = (outcome.run, outcome.scope.slice_uuid)
     earlier = [fault for fault in before.faults if (fault.run, fault.slice_uuid) != source]
     now = Standing([*earlier, *outcome.faults], before.bit_error_runs)
@@ -200,7 +204,7 @@ def standing_after(
 ) -> Standing:
     last = gpu.last_burn
     before = Standing(last.faults, last.bit_error_runs) if last else Standing([], [])
-    if not gpu.run.stores_faults or not gpu.info.uuid:
+    if not gpu.run.stores_faults or not gpu.info.uuid or (last and last.read_only):
         return before
     return after(before, outcome_of(gpu, found, evidence))
 
