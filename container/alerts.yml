@@ -21,7 +21,7 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} has changed since its earlier tests: {{ $labels.code }}'
       - alert: GpuTestStale
-        # A daily sweep that has been skipped, killed or not started for a week.
+        # A daily burn that has been skipped, killed or not started for a week.
         expr: time() - gpu_fryer_finished_timestamp_seconds > 7 * 86400
         labels:
           severity: warning

@@ -1,4 +1,4 @@
-"""The two ways in which a run falls short: a wrong command, and an obstacle on the way."""
+"""The two kinds of error: a wrong command, and a problem that becomes a finding."""
 
 from gpu_fryer.records.codes import Code
 
@@ -8,7 +8,7 @@ class BadCommand(Exception):
 
 
 class FindingError(Exception):
-    """Something that stops a GPU, or the whole run, from being tested. It becomes a finding."""
+    """A problem that stops the test of a GPU, or the whole run."""
 
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(message)

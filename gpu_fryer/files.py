@@ -6,17 +6,17 @@ from pathlib import Path
 
 def is_stream(path: Path) -> bool:
     """Such as /dev/stdout, which may lead to a log that must not be replaced."""
-    folder = path.parent.resolve()
-    by_descriptor = folder == Path("/dev") or folder.match("/proc/*/fd")
+    directory = path.parent.resolve()
+    by_descriptor = directory == Path("/dev") or directory.match("/proc/*/fd")
     return by_descriptor or path.is_fifo() or path.is_char_device()
 
 
 def make_directory(path: Path, shared: bool) -> None:
-    for folder in (*reversed(path.absolute().parents), path):
-        if not folder.exists():
-            folder.mkdir(exist_ok=True)
+    for directory in (*reversed(path.absolute().parents), path):
+        if not directory.exists():
+            directory.mkdir(exist_ok=True)
             if shared:
-                folder.chmod(0o755)
+                directory.chmod(0o755)
 
 
 def replace_file(path: Path, content: bytes, shared: bool = False, durable: bool = False) -> None:
@@ -42,8 +42,8 @@ def replace_file(path: Path, content: bytes, shared: bool = False, durable: bool
 
 def require_writable(path: Path) -> None:
     """So that a wrong path is known before an hour's burn, and not after it."""
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    nearest = next(directory for directory in path.absolute().parents if directory.exists())
     if path.is_dir():
-        raise OSError("it is a folder")
+        raise OSError("it is a directory")
     if not is_stream(path) and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise OSError(f"{nearest} is not a writable folder")
+        raise OSError(f"{nearest} is not a writable directory")

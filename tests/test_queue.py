@@ -52,9 +52,9 @@ def test_a_job_that_slurm_holds_for_ever_is_given_up():
 
 def test_only_errors_that_may_pass_are_tried_again():
     policy = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
-    assert SlurmError(f"QOSMaxSubmitJobPerUserLimit {policy}").may_pass
-    assert SlurmError("Slurm backup controller in standby mode").may_pass
-    assert not SlurmError(f"QOSMaxWallDurationPerJobLimit {policy}").may_pass
+    assert SlurmError(f"QOSMaxSubmitJobPerUserLimit {policy}").is_temporary
+    assert SlurmError("Slurm backup controller in standby mode").is_temporary
+    assert not SlurmError(f"QOSMaxWallDurationPerJobLimit {policy}").is_temporary
 
 
 def test_a_wait_at_the_users_job_limit_counts_only_while_none_of_the_sweep_runs():

@@ -1,4 +1,4 @@
-"""`gpu-fryer status`, and the last_burns of last verdicts behind it."""
+"""`gpu-fryer status`, and the stored verdicts behind it."""
 
 import shutil
 from pathlib import Path

@@ -16,8 +16,8 @@ from running import alive, run, wait_until
 
 def test_each_drill_is_caught_on_its_own_gpu_alone(burn):
     faults = ["bitflip@3", "slow", "hang@2", "thermal", "power-brake@4", "low-clock", "lost@5"]
-    injector = [f"--inject={index}:{fault}" for index, fault in enumerate(faults)]
-    done = burn(10, "--simulate", 8, *injector).finish()
+    injections = [f"--inject={index}:{fault}" for index, fault in enumerate(faults)]
+    done = burn(10, "--simulate", 8, *injections).finish()
     assert done.statuses == ["unhealthy"] * 7 + ["healthy"]
     expected = [
         "WrongResult",
@@ -39,7 +39,7 @@ def test_each_drill_is_caught_on_its_own_gpu_alone(burn):
 
 
 def test_faults_in_the_last_moment_are_caught(burn):
-    injector = (
+    injections = (
         "--checks",
         "burn",
         "--inject",
@@ -49,7 +49,7 @@ def test_faults_in_the_last_moment_are_caught(burn):
         "--inject",
         "2:silent@9.9",
     )
-    done = burn(10, "--simulate", 4, *injector, "--inject", "3:thermal@9.5").finish()
+    done = burn(10, "--simulate", 4, *injections, "--inject", "3:thermal@9.5").finish()
     assert done.statuses[3] == "healthy"
     assert [done.codes(i) for i in range(3)] == [{"WrongResult"}, {"Hang"}, {"SensorsSilent"}]
 

@@ -24,8 +24,9 @@ ROOT = Path(__file__).parents[1]
 def sweep(request, driver, tmp_path):
     """The shipped command, shortened, on the stub's GPUs."""
     text = (ROOT / "container" / request.param).read_text()
-    words = re.search("/usr/local/bin/gpu-fryer 60 (.*)", text)[1].split()
-    return lambda: run(10, *words, *driver.flags, "--prometheus", tmp_path / "gpu.prom")
+    words = re.search("/usr/local/bin/gpu-fryer (.*)", text)[1].split()
+    words += [*driver.flags, "--prometheus", tmp_path / "gpu.prom"]
+    return lambda: run(*words, env=os.environ | {"GPU_FRYER_DURATION": "10"})
 
 
 def test_a_sweep_is_silent_on_a_healthy_node_and_leaves_a_busy_one_alone(sweep, driver, tmp_path):
@@ -43,11 +44,21 @@ def test_a_sweep_is_silent_on_a_healthy_node_and_leaves_a_busy_one_alone(sweep, 
     driver.set(1, remap_failed=1)
     done = sweep()
     assert done.returncode == 1
-    assert done.stdout.startswith("SIMULATED UNHEALTHY: GPU 1 (RemapFailed)\n")
+    assert done.stdout.startswith("SIMULATED UNHEALTHY: GPU 1 (RemapFailed)\nSome GPUs are not")
+    assert done.stdout.splitlines()[3].startswith("    Next: Replace the GPU.")
+    assert "GPU #1" in done.stdout and "GPU #0" not in done.stdout
 
     driver.count = 1
     driver.system(count=1)
     assert "GpuGone" in sweep().stdout
+
+
+def test_with_no_writable_home_a_quiet_pass_prints_nothing_and_a_failure_names_no_record(tmp_path):
+    (tmp_path / "state").touch()
+    done = run(10, "--simulate", 1, "--quiet")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    done = run(10, "--simulate", 1, "--quiet", "--inject", "0:bitflip")
+    assert "cannot be written" in done.stderr and "Record:" not in done.stdout
 
 
 def test_a_sweep_never_overlaps_another_run(burn):

@@ -40,7 +40,7 @@ def _contended(gpu: GpuEvidence, what: str) -> tuple[Code, str]:
 
 
 def _peers(gpu: GpuEvidence, precision: Precision, evidence: Evidence) -> list[GpuEvidence]:
-    """The GPUs that this one can fairly be compared with. Wrong results can come faster."""
+    """The GPUs to compare this one with. Wrong results can come faster."""
     enough_s = limits.MIN_PEER_TIME_SHARE * gpu.speeds[precision].whole.own.seconds
     return [
         other
@@ -141,7 +141,7 @@ def _below_reference(gpu: GpuEvidence, evidence: Evidence) -> Findings:
 
 
 def _fell_below_reference(gpu: GpuEvidence, evidence: Evidence) -> Findings:
-    """A GPU that is slow for a part of the run can keep a fair mean, and show too small a fall."""
+    """A GPU that is slow for a part of the run can still have a good mean and a small fall."""
     for precision, tally in gpu.speeds.items():
         for span in filter(None, (tally.dip, tally.slowest_stretch)):
             floor = _floor_at_its_limit(gpu, precision, span)

@@ -121,7 +121,7 @@ def _temperatures(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         )
     elif info.max_celsius and core >= info.max_celsius:
         yield Code.RUNNING_HOT, f"it reached {core}°C, and is rated for {info.max_celsius}°C"
-    # A sound card slows down so as to stay at this limit, which the throttling rule then sees.
+    # A healthy card slows down so as to stay at this limit, which the throttling rule then sees.
     if (rated := info.max_memory_celsius) and memory >= rated:
         code = Code.TOO_HOT if memory > rated + limits.OVERSHOOT_CELSIUS else Code.RUNNING_HOT
         yield code, f"its memory reached {memory}°C, and is rated for {rated}°C"

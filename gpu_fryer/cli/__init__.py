@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import click
 
-from gpu_fryer.cli.options import complain
+from gpu_fryer.cli.options import print_error
 from gpu_fryer.cli.outputs import replace_old_metrics
 from gpu_fryer.errors import BadCommand, as_finding_error
 from gpu_fryer.output.one_line import NAGIOS_UNKNOWN
@@ -44,7 +44,7 @@ def run(argv: list[str]) -> int:
         code, message = EXIT_CODES["inconclusive"], "interrupted"
     except Exception as error:
         code, message = EXIT_CODES["inconclusive"], f"internal error: {as_finding_error(error)}"
-    complain(message)
+    print_error(message)
     if name == "burn" and code == _EXIT_BAD_COMMAND:
         with suppress(Exception):  # the message above is the one that matters
             replace_old_metrics(argv, message)

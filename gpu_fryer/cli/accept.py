@@ -63,17 +63,17 @@ def _accept(
     progress: SweepProgress,
 ) -> int:
     try:
-        folder = sweep.open_folder(out, words, options, progress)
+        directory = sweep.open_directory(out, words, options, progress)
     except (BadCommand, click.ClickException, KeyboardInterrupt):
         if not SweepDirectory.holds_a_sweep(out):
             acceptance.drain_again({}, set())
             acceptance.release()
         raise
-    fleet = Launcher(folder, progress).run()
+    fleet = Launcher(directory, progress).run()
     progress.close()
-    if not all(job.over for job in folder.state.jobs):
+    if not all(job.over for job in directory.state.jobs):
         return show(fleet, options)
-    fleet = summarize(acceptance.admit(folder, fleet.rows))
+    fleet = summarize(acceptance.admit(directory, fleet.rows))
     released, states = acceptance.release(), acceptance.states()
     if options["json"]:
         for node in states:

@@ -1,6 +1,8 @@
 """The values of command-line options, as people type them. A bad one raises ValueError."""
 
+import os
 import re
+from pathlib import Path
 from typing import cast, get_args
 
 from gpu_fryer.checks import DEFAULT_CHECKS, SPECS, STATUS_CHECKS
@@ -17,7 +19,7 @@ FAULTS = [
 _CHECK_SETS = {"default": DEFAULT_CHECKS, "all": get_args(Check)}
 CHECKS = (*get_args(Check), *_CHECK_SETS)
 _NUMBER = r"(\d{1,15}(?:\.\d*)?|\.\d+)"
-_SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def _match(pattern: str, text: str, wanted: str) -> re.Match[str]:
@@ -27,10 +29,11 @@ def _match(pattern: str, text: str, wanted: str) -> re.Match[str]:
 
 
 def seconds(text: str) -> float:
-    match = _match(
-        rf"{_NUMBER}\s*({'|'.join(_SECONDS)})", text, "a time such as 60, 90s, 10m or 2h"
-    )
-    return float(match[1]) * _SECONDS[match[2]]
+    part = rf"{_NUMBER}\s*({'|'.join(sorted(_SECONDS, key=len, reverse=True))})"
+    wanted = "a time such as 60, 90s, 10m or 1h30m"
+    if (match := _match(rf"{_NUMBER}|({part}\s*){{1,4}}", text, wanted))[1]:
+        return float(match[1])
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, match[0]))
 
 
 def duration(text: str) -> int:
@@ -67,8 +70,20 @@ def _items(text: str) -> list[str]:
 
 
 def gpus(text: str) -> list[str]:
-    pattern = r"\d{1,4}|(gpu-|mig-)[\w-]+|[\da-f]{8}-[\da-f-]*"
-    return [_match(pattern, item, "a GPU index or UUID")[0] for item in _items(text)]
+    """Indices, UUIDs or "all". A range becomes its indices."""
+    pattern = r"all|(\d{1,4})(?:-(\d{1,4}))?|(?:gpu-|mig-)[\w-]+|[\da-f]{8}-[\da-f-]*"
+    entries: list[str] = []
+    for item in _items(re.sub(r"(?<=\d)\s*-\s*(?=\d)", "-", text)):
+        match = _match(pattern, item, "a GPU index, a range such as 0-3, a UUID or all")
+        if match[2] and int(match[2]) < int(match[1]):
+            raise ValueError(f"the range {item} ends before it starts")
+        entries += map(str, range(int(match[1]), int(match[2]) + 1)) if match[2] else [match[0]]
+    return entries
+
+
+def path(text: str) -> Path:
+    """The shell does not expand ~ after an =, and cron does not in a variable."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111, as Path's raises for an unknown user
 
 
 def checks(text: str) -> list[Check]:

@@ -9,7 +9,16 @@ import click
 from gpu_fryer import __version__
 from gpu_fryer.checks import DEFAULT_CHECKS, SPECS
 from gpu_fryer.cli import arguments
-from gpu_fryer.cli.options import HELP, PATH, flag, node_options, run_of, settings_of, value
+from gpu_fryer.cli.options import (
+    HELP,
+    PATH,
+    flag,
+    node_options,
+    print_error,
+    run_of,
+    settings_of,
+    value,
+)
 from gpu_fryer.cli.outputs import (
     file_options,
     file_sinks,
@@ -66,12 +75,12 @@ from gpu_fryer.supervision.supervisor import supervise
     "--inject",
     "GPU:FAULT[@SECONDS]",
     arguments.injections,
-    f"A drill, repeatable: {', '.join(arguments.FAULTS)}.",
+    f"Inject a fault; repeatable: {', '.join(arguments.FAULTS)}.",
     multiple=True,
 )
 @click.version_option(__version__, "-V", "--version", message="%(prog)s %(version)s")
 def command(**options: Any) -> int:
-    """Load every GPU for DURATION (60, 90s, 10m, 2h; at least 10 s), check every result, and say
+    """Load every GPU for DURATION (60, 90s, 10m, 1h30m; at least 10 s), check every result, and say
     which GPUs are healthy.
 
     \b
@@ -83,26 +92,34 @@ def command(**options: Any) -> int:
     gpu-fryer history        Each GPU's past runs
     gpu-fryer clear GPU      Clear a repaired GPU's earlier faults
     gpu-fryer report RECORD  Judge a saved run, or a fleet's
-    gpu-fryer sweep          BurnRun many nodes through Slurm
-    gpu-fryer accept         BurnRun drained nodes, and return those that pass to service
+    gpu-fryer sweep          Burn many nodes through Slurm
+    gpu-fryer accept         Burn drained nodes, and return those that pass to service
     gpu-fryer cancel DIR     Cancel a sweep's jobs
     """
     settings = settings_for(options)
     run, dispatcher = settings.run, Dispatcher(hold_warnings=uses_screen(options))
+    # A read-only root has no default state directory, and --quiet says so only if the run fails.
+    unsaid: list[str] = []
+    warn = unsaid.append if options["quiet"] and not settings.state_dir_named else dispatcher.warn
     if destination := record_files.destination(options["record"], settings.state_dir, run):
         run.record = text.printable(str(destination.path.absolute()))
-        dispatcher.sinks.append(RecordFile(destination, dispatcher.warn))
+        dispatcher.sinks.append(
+            RecordFile(destination, dispatcher.warn if destination.given else warn)
+        )
     else:
-        dispatcher.warn("no record is kept: set HOME or XDG_STATE_HOME, or pass --state-dir")
+        warn("no record is kept: set HOME or XDG_STATE_HOME, or pass --state-dir")
     if store := store_for(settings.state_dir, run):
-        dispatcher.sinks.append(StateWriter(store, run.host, dispatcher.warn))
+        dispatcher.sinks.append(StateWriter(store, run.host, warn))
     dispatcher.sinks += [
         stdout_sink(options, dispatcher.warn),
         *file_sinks(options, dispatcher.warn, live=True),
     ]
     if options["verdict_file"]:
         dispatcher.sinks.append(VerdictFile(options["verdict_file"], dispatcher.warn))
-    return supervise(BurnRun, settings, dispatcher).exit_code
+    verdict = supervise(BurnRun, settings, dispatcher)
+    for message in unsaid if verdict.status != "healthy" and not verdict.skipped else ():
+        print_error(f"warning: {message}")
+    return verdict.exit_code
 
 
 def _require_possible(injection: Injection, options: dict[str, Any], schedule: Schedule) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from gpu_fryer import hostlist
-from gpu_fryer.cli.options import HELP, PATH, complain, json_flag
+from gpu_fryer.cli.options import HELP, PATH, json_flag, print_error
 from gpu_fryer.records.conclusions import EXIT_CODES
 from gpu_fryer.slurm.commands import SlurmError
 from gpu_fryer.sweep.directory import SweepDirectory, lock
@@ -22,14 +22,14 @@ def command(path: Path, json: bool) -> int:
     finished. The exit code is 0 once none is left, and otherwise 3."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     owner = SweepDirectory.holds_a_sweep(path) and lock(path)
-    folder = SweepDirectory.open(path)
+    directory = SweepDirectory.open(path)
     try:
         if Launcher(
-            folder, SweepProgress(json, redraws=False, cancelled_fd=1), owner=owner
+            directory, SweepProgress(json, redraws=False, cancelled_fd=1), owner=owner
         ).cancel():
             return 0
-        left = hostlist.fold(job.node for job in folder.state.jobs if not job.over)
-        complain(f"Slurm still lists the jobs on {left}")
+        left = hostlist.fold(job.node for job in directory.state.jobs if not job.over)
+        print_error(f"Slurm still lists the jobs on {left}")
     except (SlurmError, OSError) as error:
-        complain(f"the jobs could not be cancelled: {error}")
+        print_error(f"the jobs could not be cancelled: {error}")
     return EXIT_CODES["inconclusive"]

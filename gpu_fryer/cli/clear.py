@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from gpu_fryer.cli import arguments, status
-from gpu_fryer.cli.options import HELP, NOT_JUDGING, complain, finding_options, flag, value
+from gpu_fryer.cli.options import HELP, NOT_JUDGING, finding_options, flag, print_error, value
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output import text
 from gpu_fryer.output.dispatcher import Dispatcher
@@ -28,12 +28,8 @@ def _reason(words: str) -> str:
     return words
 
 
-def _gpus(words: str) -> list[str]:
-    return ["all"] if words.strip().lower() == "all" else arguments.gpus(words)
-
-
 @click.command(context_settings=HELP)
-@click.argument("named", metavar="[GPU]...", type=_gpus, nargs=-1)
+@click.argument("named", metavar="[GPU]...", type=arguments.gpus, nargs=-1)
 @flag("--node", "Clear the node's own faults, and those of cards that are missing from it.")
 @value("--reason", "TEXT", _reason, "What was repaired, or a ticket's number.", required=True)
 @finding_options
@@ -49,7 +45,7 @@ def command(named: tuple[list[str], ...], node: bool, reason: str, **options: An
     settings = status.settings_for(options | NOT_JUDGING)
     if not settings.state_dir:
         raise BadCommand(
-            "there is no state folder: set HOME or XDG_STATE_HOME, or pass --state-dir"
+            "there is no state directory: set HOME or XDG_STATE_HOME, or pass --state-dir"
         )
     verdict = supervise(StatusRun, settings, dispatcher := Dispatcher())
     if any(finding.code is Code.INTERRUPTED for finding in verdict.findings):
@@ -63,7 +59,7 @@ def command(named: tuple[list[str], ...], node: bool, reason: str, **options: An
         for target in dict.fromkeys(targets):
             cleared[target] = clearing.clear(target, reason, last_burns, history)
     except OSError as error:
-        complain(f"the faults in {store.folder} could not be cleared: {error}")
+        print_error(f"the faults in {store.directory} could not be cleared: {error}")
         return EXIT_CODES["inconclusive"]
 
     done = {target: codes for target, codes in cleared.items() if codes}
@@ -80,7 +76,7 @@ def command(named: tuple[list[str], ...], node: bool, reason: str, **options: An
         click.echo(msgspec.json.encode(line))
         return 0
     lines = [f"Cleared {', '.join(codes)} on {_name(target)}" for target, codes in done.items()]
-    lines = lines or [f"There was nothing to clear in {store.folder}"]
+    lines = lines or [f"There was nothing to clear in {store.directory}"]
     lines += [f"Faults still stand against GPU {', '.join(map(str, left))}"] if left else []
     click.echo(text.encode(lines), nl=False)
     return 0

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from gpu_fryer import hostlist
-from gpu_fryer.cli.options import complain, value
+from gpu_fryer.cli import arguments
+from gpu_fryer.cli.options import print_error, value
 from gpu_fryer.files import replace_file
 from gpu_fryer.fleet.view import Fleet
 from gpu_fryer.output.fleet import fleet_text
@@ -22,7 +23,7 @@ _MAX_LIST_BYTES = 16 * MIB
 
 def _listed_in(path: str) -> list[str]:
     try:
-        with click.open_file(path, encoding="utf-8-sig") as file:
+        with click.open_file(arguments.path(path), encoding="utf-8-sig") as file:
             text = file.read(_MAX_LIST_BYTES + 1)
     except (OSError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} cannot be read as UTF-8 text: {error}") from error
@@ -53,7 +54,7 @@ def _writing(what: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        complain(f"warning: {what} cannot be written: {error}")
+        print_error(f"warning: {what} cannot be written: {error}")
 
 
 def show(fleet: Fleet, options: dict[str, Any]) -> int:

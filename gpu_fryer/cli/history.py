@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from gpu_fryer.cli.options import HELP, complain, json_flag, state_dir_option, value
+from gpu_fryer.cli.options import HELP, json_flag, print_error, state_dir_option, value
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output import history_text, text
 from gpu_fryer.records.conclusions import EXIT_CODES
@@ -29,7 +29,7 @@ def command(
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if not (state_dir := state_dir or default_state_dir()):
         raise BadCommand(
-            "there is no state folder: set HOME or XDG_STATE_HOME, or pass --state-dir"
+            "there is no state directory: set HOME or XDG_STATE_HOME, or pass --state-dir"
         )
     store = Store(state_dir, simulated)
     stored = History(store)
@@ -38,14 +38,14 @@ def command(
     if not found:
         whose = f" of {' or '.join(uuids)}" if uuids else ""
         hint = "" if simulated else " (for simulated GPUs, pass --simulated)"
-        complain(f"{store.folder} holds no run{whose}{hint}")
+        print_error(f"{store.directory} holds no run{whose}{hint}")
     elif simulated and not json:
-        click.echo("SIMULATED: these GPUs were played by the CPU.")
+        click.echo("SIMULATED: these GPUs were simulated on the CPU.")
     for uuid in found:
         try:
             past = stored.past(uuid)
         except OSError as error:
-            complain(str(error))
+            print_error(str(error))
             exit_code = EXIT_CODES["inconclusive"]
             continue
         if json:

@@ -22,10 +22,10 @@ from gpu_fryer.state.store import default_state_dir
 Decorator = Callable[[Any], Any]
 
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-PATH = click.Path(path_type=Path, readable=False)
+PATH = arguments.path
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     with suppress(OSError):
         os.write(2, text.encode([f"gpu-fryer: {message}"]))
 
@@ -48,14 +48,21 @@ state_dir_option = value(
     "--state-dir", "DIR", PATH, "Where records are kept: $XDG_STATE_HOME/gpu-fryer."
 )
 _JUDGING_OPTIONS = (
-    value("--gpus", "LIST", arguments.gpus, "CUDA indices, or GPU- and MIG- UUIDs.", multiple=True),
+    value(
+        "--gpus", "LIST", arguments.gpus, "Indices or ranges (0-3), UUIDs, or all.", multiple=True
+    ),
     value("--expect-gpus", "N", click.IntRange(min=1), "Fewer GPUs is unhealthy."),
     flag("--tolerate-software-throttling", "Pass software thermal slowdown if the speed holds."),
 )
 _FINDING_OPTIONS = (
     state_dir_option,
     value("--hostname", "NAME", str, "The node's name, where a container has another."),
-    value("--nvml-lib-path", "PATH", str, "The NVML library, in place of libnvidia-ml.so.1."),
+    value(
+        "--nvml-lib-path",
+        "PATH",
+        os.path.expanduser,
+        "The NVML library, in place of libnvidia-ml.so.1.",
+    ),
     value("--simulate", "N", click.IntRange(1, MAX_GPUS), "Use N simulated GPUs, on the CPU."),
     value("--host-root", "DIR", PATH, "Where proc and sys are.", hidden=True),
     json_flag,
@@ -83,9 +90,9 @@ def host_root_of(options: dict[str, Any]) -> Path | None:
 
 
 def run_of(options: dict[str, Any], duration_s: int, **more: Any) -> Run:
-    # A simulated burn heeds earlier faults only if asked to, so that injector can be repeated.
-    heeds_default = not (options["simulate"] and duration_s)
-    state_dir = options["state_dir"] or (default_state_dir() if heeds_default else None)
+    # A simulated burn reads earlier faults only if asked to, so that drills can be repeated.
+    reads_default = not (options["simulate"] and duration_s)
+    state_dir = options["state_dir"] or (default_state_dir() if reads_default else None)
     found_by = {
         "--simulate": options["simulate"],
         "--nvml-lib-path": options["nvml_lib_path"],

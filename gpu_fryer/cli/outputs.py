@@ -67,7 +67,7 @@ def replace_old_metrics(argv: list[str], message: str) -> None:
     require_distinct(path, after.get("--record") or os.environ.get("GPU_FRYER_RECORD"))
     dispatcher = Dispatcher()
     dispatcher.sinks += file_sinks(
-        {"prometheus": Path(path), "html": None}, dispatcher.warn, live=False
+        {"prometheus": PATH(path), "html": None}, dispatcher.warn, live=False
     )
     dispatcher.emit(Incident(None, Code.BAD_COMMAND, message))
     dispatcher.emit(Ended(time.time()))

@@ -1,6 +1,7 @@
 """`gpu-fryer report`."""
 
 import itertools
+import os
 import signal
 from io import BufferedReader
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, cast
 import click
 
 from gpu_fryer.cli.fleet import nodes_of, nodes_options, show
-from gpu_fryer.cli.options import HELP, json_flag
+from gpu_fryer.cli.options import HELP, PATH, json_flag
 from gpu_fryer.cli.outputs import (
     file_options,
     file_sinks,
@@ -22,9 +23,16 @@ from gpu_fryer.fleet import files
 from gpu_fryer.fleet.collector import FleetCollector
 from gpu_fryer.logs.reader import ParsedRun, Reader
 from gpu_fryer.output.dispatcher import Dispatcher
+from gpu_fryer.output.text import printable
 from gpu_fryer.records.codes import Code
 from gpu_fryer.sweep import outcome
 from gpu_fryer.sweep.directory import SweepDirectory
+
+
+def _existing(text: str) -> Path:
+    if text != "-" and not os.path.lexists(path := PATH(text)):
+        raise ValueError(f"{path} does not exist")
+    return PATH(text)
 
 
 @click.command(context_settings=HELP)
@@ -33,7 +41,7 @@ from gpu_fryer.sweep.directory import SweepDirectory
     metavar="RECORD...",
     nargs=-1,
     required=True,
-    type=click.Path(exists=True, readable=False, allow_dash=True, path_type=Path),
+    type=_existing,
 )
 @json_flag
 @file_options
@@ -41,8 +49,8 @@ from gpu_fryer.sweep.directory import SweepDirectory
 def command(paths: tuple[Path, ...], **options: Any) -> int:
     """Judge a saved record, whole or cut off. Give - to read it from standard input.
 
-    Several records, a folder, or a log of several runs gives the fleet view. A node that is named
-    with --nodes and has no record is inconclusive. The exit codes are those of the burn.
+    Several records, a directory, or a log of several runs gives the fleet view. A node that is
+    named with --nodes and has no record is inconclusive. The exit codes are those of the burn.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     outputs = [path for path in (options["html"], options["prometheus"]) if path]
@@ -53,6 +61,8 @@ def command(paths: tuple[Path, ...], **options: Any) -> int:
     if len(paths) > 1 or paths[0].is_dir():
         _gather(paths, collector)
     elif dispatcher := _read_one(paths[0], collector, options, always_a_fleet=bool(nodes)):
+        if run := dispatcher.evidence.run:  # the path in the record is one on its node
+            run.record = None if paths[0] == Path("-") else printable(str(paths[0]))
         # It joins only now, as it is to show the closing lines alone.
         dispatcher.sinks.append(stdout_sink(options, dispatcher.warn))
         try:

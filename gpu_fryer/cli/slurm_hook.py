@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from gpu_fryer.cli.options import HELP, PATH, complain
+from gpu_fryer.cli.options import HELP, PATH, print_error
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output.text import printable
 from gpu_fryer.slurm import commands as slurm
@@ -20,7 +20,7 @@ EXIT_REFUSED = 4
 
 def _log(message: str) -> None:
     syslog.syslog(syslog.LOG_WARNING, printable(message))
-    complain(message)
+    print_error(message)
 
 
 @click.command(context_settings=HELP)
@@ -38,7 +38,7 @@ def command(accepted: Path | None, accepted_by: str) -> int:
         raise BadCommand("SLURMD_NODENAME is not set: slurm-hook is for slurmd to run")
     if accepted:
         if why := clear_earlier_faults(accepted, node, accepted_by):
-            complain(why)
+            print_error(why)
         return EXIT_REFUSED if why else 0
     hook, context = Hook(node, _log), os.environ.get("SLURM_SCRIPT_CONTEXT")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS")

@@ -34,7 +34,7 @@ def _words(text: str) -> list[str]:
 
 @click.command(context_settings=HELP)
 @click.argument("burn_arguments", metavar="[-- BURN ARGUMENTS]", nargs=-1)
-@value("--out", "DIR", PATH, "The sweep's folder, which the nodes must share.", required=True)
+@value("--out", "DIR", PATH, "The sweep's directory, which the nodes must share.", required=True)
 @nodes_options
 @value("--partition", "NAME", str.strip, "With no nodes named, all of its GPU nodes.")
 @value("--reservation", "NAME", str.strip, "As for sbatch.")
@@ -52,7 +52,7 @@ def _words(text: str) -> list[str]:
 @value("--command", "COMMAND", _words, "What to run on the nodes, in place of gpu-fryer.")
 @value("--max-nodes", "N", click.IntRange(min=1), "How many may be under load at once.")
 @value("--wait", "TIME", arguments.seconds, "End jobs that have not started by then: 30m.")
-@flag("--rerun", "Burn the folder's nodes that did not pass again.")
+@flag("--rerun", "Burn the directory's nodes that did not pass again.")
 @flag("--drain", "Drain unhealthy nodes, with the finding as the reason.")
 @json_flag
 @file_options
@@ -67,44 +67,44 @@ def command(burn_arguments: tuple[str, ...], out: Path, **options: Any) -> int:
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     progress = SweepProgress(options["json"], redraws=uses_screen(options, fd=2))
-    folder = open_folder(out, list(burn_arguments), options, progress)
-    fleet = Launcher(folder, progress, options["drain"]).run()
+    directory = open_directory(out, list(burn_arguments), options, progress)
+    fleet = Launcher(directory, progress, options["drain"]).run()
     progress.close()
     return show(fleet, options)
 
 
-def open_folder(
+def open_directory(
     out: Path, words: list[str], options: dict[str, Any], progress: SweepProgress
 ) -> SweepDirectory:
     require_distinct(options["html"], options["prometheus"], out / SweepDirectory.STATE_FILE)
     require_no_record(options["html"], options["prometheus"])
     try:
-        return _folder(out, words, options, progress)
+        return _directory(out, words, options, progress)
     except slurm.SlurmError as error:
         raise BadCommand(f"Slurm does not answer: {error}") from error
     except OSError as error:
         raise BadCommand(f"--out {out} cannot be used: {error}") from error
 
 
-def _folder(
+def _directory(
     out: Path, words: list[str], options: dict[str, Any], progress: SweepProgress
 ) -> SweepDirectory:
     asked, names = _placement(options), nodes_of(options)
     if SweepDirectory.holds_a_sweep(out):
-        folder = planning.resume(out, names, words, asked, options["rerun"])
-        if all(job.over for job in folder.state.jobs):
+        directory = planning.resume(out, names, words, asked, options["rerun"])
+        if all(job.over for job in directory.state.jobs):
             more = "" if options["rerun"] else "--rerun burns those that did not pass, and "
             progress.note(f"the sweep in {out} had already ended: {more}a new --out burns them all")
-        return folder
+        return directory
     request, known = Request(**asked, **_burn(words)), slurm.nodes()
-    folder = planning.start(out, names, request, known)
-    nodes = [known[job.node] for job in folder.state.jobs if job.node in known]
+    directory = planning.start(out, names, request, known)
+    nodes = [known[job.node] for job in directory.state.jobs if job.node in known]
     if blocked := [node.name for node in nodes if not node.is_free]:
         progress.note(
             f"busy, drained or down, and given {request.wait_s:g} s (--wait) to start: "
             + hostlist.fold(blocked)
         )
-    return folder
+    return directory
 
 
 def _placement(options: dict[str, Any]) -> dict[str, Any]:

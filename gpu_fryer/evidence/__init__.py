@@ -1,1 +1,1 @@
-"""The fold: what the rules need to know about a run, in constant memory."""
+"""What the rules need to know about a run, in constant memory."""

@@ -28,7 +28,7 @@ class DigestVote:
                 self._split.setdefault(camps, votes)
 
     def dissent(self, known_wrong: Collection[int]) -> Iterator[Incident]:
-        """A minority is wrong. Without a majority, nobody can be accused and nobody passes."""
+        """A minority is wrong. Without a majority, no GPU fails and none passes."""
         for poll in [*self._split.values(), *self._open.values()]:
             # A restarted worker votes again, and its GPU still counts once for each answer.
             votes = {(v.gpu_idx, v.digest): v for v in poll if v.gpu_idx not in known_wrong}

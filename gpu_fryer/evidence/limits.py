@@ -63,13 +63,13 @@ LOW_POWER_SHARE = 0.6
 # Limits differ from their default by rounding.
 LOWERED_POWER_LIMIT_SHARE = 0.99
 
-# Changing operands leaves even an undisturbed GPU unfed for a moment.
+# Changing operands empties even a healthy GPU's queue for a moment.
 UNDISTURBED_SHARE = 0.98
 
 # A reading must stay wrong for this long, or for the speed window if that is longer.
 SUSTAINED_S = 3
 
-# The reference speeds are for the full-size products, which a smaller budget cannot hold.
+# The reference speeds are for the full-size matmuls, which a smaller budget cannot hold.
 MIN_REFERENCE_MEMORY_BYTES = 4 << 30
 
 # Errors that were corrected, within WINDOW_S, that make a storm.

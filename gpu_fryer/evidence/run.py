@@ -1,4 +1,4 @@
-"""The fold: all that the rules need to know about a run, gathered one event at a time."""
+"""The evidence: all that the rules need to know about a run, added one event at a time."""
 
 import math
 from collections import defaultdict
@@ -83,7 +83,7 @@ class GpuEvidence:
 
     @property
     def full_size(self) -> bool:
-        """In a small budget, work is flattered by the cache, or held back by its launches."""
+        """In a small budget, the cache can speed work up, and kernel launches can slow it down."""
         return bool(self.setup and self.setup.memory_bytes >= limits.MIN_REFERENCE_MEMORY_BYTES)
 
     @property
@@ -156,7 +156,7 @@ class GpuEvidence:
 
     @property
     def checked_s(self) -> float:
-        """The burn's time under full load whose products were checked."""
+        """The burn's time under full load whose results were checked."""
         return self.fed_s * self.checked / self.products if self.products else 0
 
     def measured_speeds(self) -> Iterator[Measured]:

@@ -27,7 +27,7 @@ class Rate:
 
 @dataclass(slots=True)
 class Speed:
-    """`own` is the part that only the GPU is to blame for: fed by the host, and not shared."""
+    """`own` is the part in which the GPU had work queued, and no other process was using it."""
 
     overall: Rate = field(default_factory=Rate)
     own: Rate = field(default_factory=Rate)
@@ -94,7 +94,7 @@ class SpeedTally:
 
     def add(self, work: Work, sample: Sample, second: int) -> None:
         self.whole.add(work, sample)
-        # A scrap of work, left over from a change of precision, would take a whole second's place.
+        # A little work, left over from a change of precision, must not count as a whole second.
         if second <= limits.SETTLE_S or work.seconds < 0.5:
             return
         self._limit_w = sample.power_limit_w or self._limit_w
@@ -148,7 +148,7 @@ class SpeedTally:
 
 
 def compare_stretches(alike: dict[int, SpeedTally], second: int) -> None:
-    """End a stretch on GPUs of one model, and hold each against the fastest at each power limit."""
+    """End a stretch on GPUs of one model, and compare each with the fastest at each power limit."""
     spans = {i: span for i, tally in alike.items() if (span := tally.end_stretch(second))}
     by_speed = sorted(spans, key=lambda index: spans[index].flops)
     for peer in {round(spans[index].power_limit_w or 0): index for index in by_speed}.values():

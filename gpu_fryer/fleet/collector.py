@@ -36,19 +36,19 @@ class FleetCollector:
         self.rows: list[NodeRow] = []
         self._passed_over: list[str] = []
 
-    def files_in(self, folder: Path) -> Iterator[Path]:
+    def files_in(self, directory: Path) -> Iterator[Path]:
         visited = set()
 
         def note(error: OSError) -> None:
             what = f"{error.filename} cannot be read: {error.strerror}"
             self.rows.append(files.unread(Path(error.filename), Code.NOT_READ, what))
 
-        for parent, folders, names in os.walk(folder, onerror=note, followlinks=True):
+        for parent, directories, names in os.walk(directory, onerror=note, followlinks=True):
             if (real := os.path.realpath(parent)) in visited:
-                folders.clear()
+                directories.clear()
                 continue
             visited.add(real)
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            directories[:] = sorted(name for name in directories if not name.startswith("."))
             for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
                 with suppress(OSError):
                     if path.exists() and not path.is_file():  # opening a pipe would block

@@ -1,4 +1,4 @@
-"""What no node can see alone. Medians are the yardstick, so bad nodes cannot move it. Pure."""
+"""Findings from comparing nodes. Bad nodes cannot move the median that they are compared with."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -105,7 +105,7 @@ def _by_gpu_count(rows: Sequence[NodeRow]) -> Found:
 
 
 def _without_a_burn(rows: Sequence[NodeRow]) -> Found:
-    burnt = {(row.node, gpu.uuid) for row in rows if row.duration_s for gpu in row.gpus}
+    burned = {(row.node, gpu.uuid) for row in rows if row.duration_s for gpu in row.gpus}
     for row in rows:
-        if row.duration_s == 0 and any((row.node, gpu.uuid) not in burnt for gpu in row.gpus):
+        if row.duration_s == 0 and any((row.node, gpu.uuid) not in burned for gpu in row.gpus):
             yield row, Code.NO_BURN, "there is only the output of status, which tests nothing"

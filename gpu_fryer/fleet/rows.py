@@ -148,7 +148,7 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
     for gpu in evidence.gpus.values() if row.status == "unhealthy" else ():
         found = outcome_of(gpu, row.findings, evidence).faults
         left = standing_after(gpu, row.findings, evidence)
-        # A later run has to cover the same slots, which settles the peers and the slice.
+        # A later run has to cover the same slots, so it has the same peers and slices.
         needed += [replace(fault, peers=0, slice_uuid=None) for fault in (*found, *left.faults)]
         bit_errors += [gpu.info.uuid] if gpu.info.uuid and any(f.bit_errors for f in found) else []
         to_be_replaced |= left.must_be_replaced

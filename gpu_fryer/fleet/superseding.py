@@ -1,4 +1,4 @@
-"""Which of a node's runs still stand. Pure."""
+"""Which of a node's runs are not superseded by a later one. Pure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -41,7 +41,7 @@ def _cards_with_repeated_bit_errors(rows: Iterable[NodeRow]) -> set[str]:
 
 
 def _supersedes(new: NodeRow, old: NodeRow, repeated: Collection[str]) -> bool:
-    """A copy of the same run, or a later run that settles as much."""
+    """A copy of the same run, or a later run that tested at least as much."""
     if not (ours := new.precedence) or not (theirs := old.precedence):
         return False
     shares_a_card = bool({g.uuid for g in old.gpus if g.uuid} & {g.uuid for g in new.gpus})

@@ -68,7 +68,7 @@ def _room_v2(level: Path) -> int:
 
 
 def _memory_cgroup(root: Path) -> tuple[bool, list[Path]]:
-    """Whether memory is under cgroup v1, and our cgroup's folder followed by its ancestors'."""
+    """Whether memory is under cgroup v1, and our cgroup's directory followed by its ancestors'."""
     try:
         lines, mounts = (
             [
@@ -100,6 +100,6 @@ def _memory_cgroup(root: Path) -> tuple[bool, list[Path]]:
     if not found:
         return v1, []
     # Of those that hold our cgroup, the last: enroot mounts it twice, and that is the live one.
-    folder, below = max(reversed(found), key=lambda mount: mount[1] is not None)
+    directory, below = max(reversed(found), key=lambda mount: mount[1] is not None)
     below = below or PurePosixPath()
-    return v1, [folder / part for part in (below, *below.parents)]
+    return v1, [directory / part for part in (below, *below.parents)]

@@ -1,4 +1,4 @@
-"""Who speaks in a log that many nodes share, and what each last said besides its record."""
+"""The nodes in a log that many share, and each one's last lines besides its record."""
 
 import re
 from collections import deque
@@ -9,7 +9,7 @@ from gpu_fryer.logs import tails
 from gpu_fryer.records.events import Run
 
 UNLABELLED, UNNAMED = b"", b"?"
-_MAX_SPEAKERS = 100_000
+_MAX_LABELS = 100_000
 # What kubectl logs --prefix, srun --label, pdsh and the like put in front of a line.
 _LABEL = re.compile(rb"\[(pod/[^\]]+)\] | *([\w.-]{1,253})(?:: | +\| )")
 # Launchers differ in how they report a node that failed, but they use the same few words.
@@ -35,7 +35,7 @@ class LogLabels:
         """The labels under which a run began."""
         self._nodes: set[bytes] = set()
         self._failures: list[tuple[bytes, bytes]] = []
-        self._said: dict[bytes, deque[str]] = {}
+        self._lines_of: dict[bytes, deque[str]] = {}
 
     def label_of(self, line: bytes, is_json: bool) -> bytes:
         labelled = _LABEL.match(line)
@@ -49,12 +49,12 @@ class LogLabels:
     def note_if_a_failure(self, line: bytes, label: bytes = UNLABELLED) -> None:
         head = line[:_HEAD_BYTES]
         failed = FAILURE.search(head) or tails.FAILED_IN_TEXT.match(head)
-        if failed and len(self._failures) < _MAX_SPEAKERS:
+        if failed and len(self._failures) < _MAX_LABELS:
             self._failures.append((label, head.strip()))
 
     def _keep(self, label: bytes, words: bytes) -> None:
-        if words.strip() and (label in self._said or len(self._said) < _MAX_SPEAKERS):
-            self._said.setdefault(label, deque(maxlen=tails.LINES)).append(tails.excerpt(words))
+        if words.strip() and (label in self._lines_of or len(self._lines_of) < _MAX_LABELS):
+            self._lines_of.setdefault(label, deque(maxlen=tails.LINES)).append(tails.excerpt(words))
 
     def begin(self, label: bytes, run: Run | None) -> None:
         self.began.add(label)
@@ -63,7 +63,7 @@ class LogLabels:
             self._nodes.update(name.encode() for name in names if name)
 
     def without_a_run(self) -> set[bytes]:
-        """Those that speak like the nodes, or are said to have failed."""
+        """The names that label lines as nodes' names do, or that a line says have failed."""
         known = {name.lower() for name in self.began | self._nodes}
         shapes = set(map(shape_of, known))
 
@@ -73,9 +73,9 @@ class LogLabels:
         def is_alike(name: bytes) -> bool:
             return not shapes.isdisjoint(map(shape_of, (name, name.split(b".")[0])))
 
-        unheard = {label for label in self._said if is_alike(label) and not is_known(label)}
+        missing = {label for label in self._lines_of if is_alike(label) and not is_known(label)}
         for label, line in self._failures:
-            if label in unheard or (label and is_known(label)):
+            if label in missing or (label and is_known(label)):
                 continue
             names = [name for name in _names_in(line) if is_alike(name) and not name.isdigit()]
             if not names and (subject := _SUBJECT.search(line)):
@@ -84,12 +84,12 @@ class LogLabels:
                 names = [UNNAMED]
             for name in names:
                 if not is_known(name):
-                    unheard.add(name)
+                    missing.add(name)
                     self._keep(name, line)
-        return unheard
+        return missing
 
     def last_lines(self, label: bytes) -> list[str]:
-        return list(self._said.get(label, ()))
+        return list(self._lines_of.get(label, ()))
 
 
 def _names_in(line: bytes) -> list[bytes]:

@@ -25,7 +25,7 @@ MAX_LINE_BYTES = MIB
 # A captured log can start with a container's banner. A file with more than this is no record.
 _MAX_PREAMBLE_BYTES = 4 * MIB
 _GZIP, _SNIFF_BYTES = b"\x1f\x8b", 512
-_SPEAKS_OF_ANOTHER = re.compile(rb"\S+: \S+: ")
+_FROM_A_LAUNCHER = re.compile(rb"\S+: \S+: ")
 _QUOTE, _BRACE = b'"{'
 _DECODER: "msgspec.json.Decoder[Line]" = msgspec.json.Decoder(Line)
 
@@ -44,7 +44,7 @@ class _Header(msgspec.Struct):
 
 @dataclass
 class ParsedRun:
-    """One run. A node that is heard of in a shared log, and began none, has no evidence."""
+    """One run. A node that a shared log names, but that began no run, has no evidence."""
 
     label: str
     evidence: Evidence = field(default_factory=Evidence)
@@ -60,7 +60,7 @@ class ParsedRun:
 
 
 class Reader:
-    """Yields each run as it ends. The first one to begin is told as `first`."""
+    """Yields each run as it ends. The events of the first one to begin go to `first`."""
 
     def __init__(self, name: str, first: ParsedRun | None = None) -> None:
         self._name, self._first = name, first or ParsedRun("")
@@ -85,7 +85,7 @@ class Reader:
         pieces = SplitLineJoiner(MAX_LINE_BYTES)
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1):
             if _QUOTE not in line and 0 not in line and self._amid_an_unlabelled_run():
-                if _SPEAKS_OF_ANOTHER.match(line):
+                if _FROM_A_LAUNCHER.match(line):
                     self._labels.note_if_a_failure(line)
                 continue
             whole = line if line[0] == _BRACE else pieces.join(line)

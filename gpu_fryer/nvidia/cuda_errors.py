@@ -47,7 +47,7 @@ def is_own_fault(text: str) -> bool:
 
 
 def classify(text: str, under_load: bool) -> Code | None:
-    """None if the error is not CUDA's. Before the load, an unknown one does not accuse the GPU."""
+    """None if the error is not CUDA's. Before the load, an unknown one is not the GPU's fault."""
     text = text.lower()
     for code, signs in _SIGNS.items():
         if any(sign in text for sign in signs):

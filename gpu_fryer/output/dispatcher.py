@@ -1,4 +1,4 @@
-"""The one way out for events: into the evidence, and on to each sink."""
+"""The dispatcher, which adds each event to the evidence and passes it to every output."""
 
 import time
 from functools import partial
@@ -15,7 +15,7 @@ from gpu_fryer.verdict.judge import conclude
 
 class Dispatcher:
     def __init__(self, hold_warnings: bool = False) -> None:
-        """Warnings are held until the end if the live screen would paint over them."""
+        """Warnings are held until the end if the live screen would overwrite them."""
         self.sinks: list[Sink] = []
         self._warned: set[Sink] = set()
         self.evidence = Evidence()

@@ -3,7 +3,6 @@
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from textwrap import shorten
 
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.files import is_stream
@@ -17,7 +16,7 @@ _NAGIOS_STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
 _NAGIOS_BYTES = 300
 _NPD_BYTES = 80
 _VERDICT_BYTES = 500
-_FAULT_CHARS = 160
+_FAULT_BYTES = 160
 
 
 def nagios_code(verdict: Verdict) -> int:
@@ -39,7 +38,7 @@ def _last_burn(verdict: Verdict) -> str:
     return f"last burn {last.status}, {timedelta(seconds=last.age_s)} ago"
 
 
-def _gist(verdict: Verdict) -> str:
+def _one_line(verdict: Verdict) -> str:
     notice = text.drill_mark(verdict.simulated, verdict.injected)
     if not verdict.findings:
         return f"{notice}{len(verdict.gpus)} GPU(s) healthy; {_last_burn(verdict)}"
@@ -50,18 +49,17 @@ def _gist(verdict: Verdict) -> str:
 
 
 def _line(words: str, most_bytes: int) -> bytes:
-    cut = text.encode([words])[:-1][: most_bytes - 1]
-    return cut.decode(errors="ignore").encode() + b"\n"
+    return text.encode([text.cut(words, most_bytes - 1)])
 
 
 def nagios_line(conclusion: Conclusion, evidence: Evidence) -> bytes:
     state = _NAGIOS_STATES[nagios_code(conclusion.verdict)]
     # Nagios reads what follows a bar as performance data.
-    return _line(f"GPU {state} - {_gist(conclusion.verdict)}".replace("|", "/"), _NAGIOS_BYTES)
+    return _line(f"GPU {state} - {_one_line(conclusion.verdict)}".replace("|", "/"), _NAGIOS_BYTES)
 
 
 def npd_line(conclusion: Conclusion, evidence: Evidence) -> bytes:
-    return _line(_gist(conclusion.verdict), _NPD_BYTES)
+    return _line(_one_line(conclusion.verdict), _NPD_BYTES)
 
 
 def fault_line(finding: Finding) -> str:
@@ -73,7 +71,7 @@ def fault_line(finding: Finding) -> str:
         else f"{finding.code.value}: {finding.message}"
     )
     serial = f" [serial {finding.serial}]" if finding.serial else ""
-    return text.printable(whose + shorten(what, _FAULT_CHARS, placeholder=" ...") + serial)
+    return whose + text.cut(what, _FAULT_BYTES) + text.printable(serial)
 
 
 def verdict_line(verdict: Verdict) -> bytes:

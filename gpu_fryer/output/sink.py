@@ -1,4 +1,4 @@
-"""Something that events are sent to. It works on a thread of its own, and cannot stop the run."""
+"""The base of every output. It works on a thread of its own, and cannot stop the run."""
 
 import os
 import select

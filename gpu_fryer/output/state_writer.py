@@ -1,4 +1,4 @@
-"""Keeping the last_burns up to date while a burn runs, as a fault can take the whole node down."""
+"""Updating the stored state while a burn runs, as a fault can take the whole node down."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +20,7 @@ class StateWriter(Sink):
     close_timeout_s = 10.0
 
     def __init__(self, store: Store, host: str, warn: Warn) -> None:
-        super().__init__(f"the last verdicts in {store.folder}", warn)
+        super().__init__(f"the last verdicts in {store.directory}", warn)
         self._last_burns, self._history = LastBurns(store, host), History(store)
         self._entered: dict[int, object] = {}
         self._warned = self._cards_entered = False
@@ -33,11 +33,11 @@ class StateWriter(Sink):
         for judged in verdict.gpus:
             gpu = evidence.gpus[judged.gpu_idx]
             outcome = outcome_of(gpu, verdict.findings, evidence)
-            gist = (outcome.status, [fault.code for fault in outcome.faults], evidence.ended)
+            key = (outcome.status, [fault.code for fault in outcome.faults], evidence.ended)
             # A GPU that was left alone, and that showed no fault, keeps its last verdict.
-            has_news = gpu.setup or outcome.faults or outcome.obstacle
-            if judged.uuid and has_news and self._entered.get(judged.gpu_idx) != gist:
-                self._entered[judged.gpu_idx] = gist
+            tested = gpu.setup or outcome.faults or outcome.obstacle
+            if judged.uuid and tested and self._entered.get(judged.gpu_idx) != key:
+                self._entered[judged.gpu_idx] = key
                 self._attempt(partial(self._last_burns.enter, gpu.info, outcome, gpu.run.record))
                 status = "unhealthy" if outcome.faults else judged.status
                 points.append((judged.uuid, history_entry_of(gpu, status, verdict.findings)))

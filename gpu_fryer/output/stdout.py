@@ -13,8 +13,8 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Conclusion, Verdict
 from gpu_fryer.records.events import Observation, Tagged
 
-# Warnings that tell of a change. The others would be the same every night.
-_NEWS = {Code.GPU_GONE, Code.DRIFTED}
+# Warnings about a change. The others would be the same every night.
+_CHANGES = {Code.GPU_GONE, Code.DRIFTED}
 
 
 def json_line(event: Tagged) -> bytes:
@@ -47,8 +47,10 @@ SUMMARY_ONLY = Format(FORMATS["text"].closing)
 
 def _if_wrong(conclusion: Conclusion, evidence: Evidence) -> bytes:
     verdict = conclusion.verdict
-    wrong = verdict.status != "healthy" or any(f.code in _NEWS for f in verdict.findings)
-    return SUMMARY_ONLY.closing(conclusion, evidence) if wrong and not verdict.skipped else b""
+    wrong = verdict.status != "healthy" or any(f.code in _CHANGES for f in verdict.findings)
+    return (
+        text.encode(summary.brief(conclusion, evidence)) if wrong and not verdict.skipped else b""
+    )
 
 
 QUIET = Format(_if_wrong)

@@ -7,7 +7,7 @@ from textwrap import wrap
 
 from gpu_fryer.checks import FIGURES, SPECS
 from gpu_fryer.evidence.run import Evidence
-from gpu_fryer.output.text import drill_mark, drill_notice, figure, some, who
+from gpu_fryer.output.text import drill_mark, drill_notice, figure, node_name, some, who
 from gpu_fryer.records.conclusions import (
     Conclusion,
     Finding,
@@ -32,12 +32,29 @@ def lines(conclusion: Conclusion, evidence: Evidence) -> Iterator[str]:
     results, _, verdict = conclusion
     yield banner(verdict)
     for result, judged in zip(results.gpus, verdict.gpus, strict=True):
-        gpu = evidence.gpus[judged.gpu_idx]
-        first, *rest = _gpu(gpu.info, result, judged, loaded=bool(gpu.run.duration_s))
-        yield first
-        yield from (_INDENT + line for line in rest)
+        yield from _gpu_lines(result, judged, evidence)
     yield from context(conclusion, evidence, width=100)
     yield from findings(verdict)
+
+
+def brief(conclusion: Conclusion, evidence: Evidence) -> Iterator[str]:
+    """For mail: the verdict and the next steps, and then only the GPUs that have a finding."""
+    results, _, verdict = conclusion
+    yield banner(verdict)
+    yield from _problems(verdict)
+    yield from _warnings(verdict)
+    named = {finding.gpu_idx for finding in verdict.findings}
+    for result, judged in zip(results.gpus, verdict.gpus, strict=True):
+        if judged.gpu_idx in named and judged.status != "healthy":
+            yield from _gpu_lines(result, judged, evidence)
+    yield from _run_lines(conclusion, evidence)
+
+
+def _gpu_lines(result: GpuResult, judged: GpuVerdict, evidence: Evidence) -> Iterator[str]:
+    gpu = evidence.gpus[judged.gpu_idx]
+    first, *rest = _gpu(gpu.info, result, judged, loaded=bool(gpu.run.duration_s))
+    yield first
+    yield from (_INDENT + line for line in rest)
 
 
 def banner(verdict: Verdict) -> str:
@@ -56,11 +73,15 @@ def causes(findings: Iterable[Finding]) -> str:
 
 
 def context(conclusion: Conclusion, evidence: Evidence, width: int) -> Iterator[str]:
-    results, run = conclusion.results, evidence.run
     yield from _coverage(conclusion.verdict.gpus, width)
+    yield from _run_lines(conclusion, evidence)
+
+
+def _run_lines(conclusion: Conclusion, evidence: Evidence) -> Iterator[str]:
+    results, run = conclusion.results, evidence.run
     if run and run.duration_s:
         yield (
-            f"Host {run.host}: {results.seconds} of {run.duration_s} s under load, "
+            f"Host {node_name(run)}: {results.seconds} of {run.duration_s} s under load, "
             f"started {run.started_at}, seed {run.seed}"
         )
         yield from _host_memory(results)
@@ -70,10 +91,18 @@ def context(conclusion: Conclusion, evidence: Evidence, width: int) -> Iterator[
 
 
 def findings(verdict: Verdict) -> Iterator[str]:
+    yield from _warnings(verdict)
+    yield from _problems(verdict)
+
+
+def _warnings(verdict: Verdict) -> Iterator[str]:
     if warnings := [finding for finding in verdict.findings if finding.severity == "warning"]:
         yield "Warnings:"
         for finding in warnings:
             yield from finding_lines(finding)
+
+
+def _problems(verdict: Verdict) -> Iterator[str]:
     yield HEADLINES[verdict.status]
     for finding in verdict.findings:
         if finding.severity != "warning":
@@ -179,7 +208,7 @@ def _figures(result: GpuResult) -> Iterator[str]:
     )
     speeds = (f"{name} {flops / 1e12:.1f}" for name, flops in result.flops_by_precision.items())
     yield (
-        f"Burn: {result.products_checked} products, {result.products_wrong} wrong, in "
+        f"Burn: {result.products_checked} matmuls, {result.products_wrong} wrong, in "
         f"{size_text(result.memory_bytes or 0)}; TFLOPS: {', '.join(speeds)}"
     )
 

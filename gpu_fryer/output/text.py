@@ -11,6 +11,7 @@ from gpu_fryer.records.events import (
     Observation,
     Progress,
     Run,
+    Sample,
     Throttle,
     Worker,
     WrongBytes,
@@ -47,6 +48,19 @@ def who(finding: Finding) -> str:
     return "Node" if finding.gpu_idx is None else f"GPU {finding.gpu_idx}"
 
 
+def node_name(run: Run) -> str:
+    """Slurm's name first, as that is the one to drain."""
+    return run.host if run.slurm_node in (None, run.host) else f"{run.slurm_node} ({run.host})"
+
+
+def cut(words: str, most_bytes: int) -> str:
+    """Shortened at the end of a word, if there is one."""
+    if len(data := printable(words).encode()) <= most_bytes:
+        return data.decode()
+    head = data[: most_bytes - len(" ...") + 1].decode(errors="ignore")
+    return (head.rpartition(" ")[0] or head[:-1]) + " ..."
+
+
 def full_uuid(uuid: str) -> str:
     return uuid if uuid.startswith("MIG-") else f"GPU-{uuid}"
 
@@ -66,7 +80,7 @@ def some(names: Sequence[str], most: int) -> str:
 
 def drill_notice(run: Run) -> Iterator[str]:
     if run.simulated:
-        yield "SIMULATED: these GPUs are played by the CPU, and no hardware is tested."
+        yield "SIMULATED: these GPUs are simulated on the CPU, and no hardware is tested."
     if run.injected:
         yield f"DRILL: faults are injected ({', '.join(run.injected)})."
 
@@ -97,9 +111,15 @@ def lines(event: Observation) -> Iterator[str]:
             yield f"! GPU {event.gpu_idx}: {event.message}"
 
 
+def _speed(sample: Sample) -> str:
+    if sample.nops:
+        return f"{sample.nops} ({sample.flops // 10**9} Gflops/s)"
+    return f"{sample.check} check" if sample.check else "no work"
+
+
 def _progress(event: Progress) -> str:
     columns = {
-        "": (f"{gpu.nops} ({gpu.flops // 10**9} Gflops/s)" for gpu in event.gpus),
+        "": map(_speed, event.gpus),
         "Temperatures: ": (figure(gpu.temp_celsius, "°C") for gpu in event.gpus),
         "Throttling: ": (
             "n/a" if gpu.throttled_s is None else THROTTLES[gpu.throttle_reason]

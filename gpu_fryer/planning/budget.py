@@ -7,7 +7,7 @@ from gpu_fryer.processes.protocol import DeviceFacts
 from gpu_fryer.records.codes import Code
 from gpu_fryer.units import GIB, MIB, size_text
 
-# Below this, products are so short that launching them takes longer than computing them.
+# Below this, matmuls are so short that launching them takes longer than computing them.
 MIN_DEVICE_BYTES = GIB
 # CUDA loads kernels into device memory as they are first used.
 DEVICE_RESERVE_BYTES = 512 * MIB

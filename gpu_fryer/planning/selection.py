@@ -48,7 +48,7 @@ def visible(cards: Sequence[Sequence[Gpu]], variable: str | None) -> Visible:
 
 
 def select(gpus: Sequence[Gpu], entries: Sequence[str] | None, some_missing: bool) -> list[Gpu]:
-    if entries is None or not gpus:
+    if entries is None or not gpus or "all" in entries:
         return list(gpus)
     indices = set()
     for entry in entries:

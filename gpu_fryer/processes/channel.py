@@ -1,4 +1,4 @@
-"""The child's end of its tie to the parent: messages, and dying when the parent dies."""
+"""A child's channel to the parent. The child also dies when the parent dies."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""The parent's end: starting children, hearing from them, and ending them."""
+"""The parent's side: starting child processes, reading their messages, and ending them."""
 
 import asyncio
 import os
@@ -158,7 +158,7 @@ class ProcessTable:
         return child
 
     def claim(self, child: Child, pid: int) -> None:
-        """Tie a PID to its channel. A forked worker can die before its PID has been read."""
+        """Give a child its PID. A forked worker can die before its PID has been read."""
         child.pid = pid
         if pid in self._unclaimed:
             child.status.set_result(self._unclaimed.pop(pid))

@@ -26,13 +26,13 @@ TransferPath = Literal["memory", "host", "fabric"]
 
 
 class Failure(Tagged):
-    """A child's last word."""
+    """A child sends this before it exits on an error."""
 
     code: Code
     message: str
 
 
-# With a sensor poller: Attach -> Driver, Card; then Read -> Reading, again and again.
+# To a poller, and its answers: Attach -> Driver, Card; then Read -> Reading, again and again.
 
 
 class Attach(Tagged):
@@ -56,7 +56,7 @@ class Card(Tagged):
 
 
 class Read(Tagged):
-    loaded: bool  # only a simulated card needs telling
+    loaded: bool  # only a simulated card needs this
     with_state: bool
 
 
@@ -97,7 +97,7 @@ class DeviceFacts(Tagged):
 
 
 class SimulatedGpu(Struct):
-    """The GPU that a simulated worker stands in for."""
+    """The GPU that a simulated worker simulates."""
 
     facts: DeviceFacts
     bf16_flops: float
@@ -136,7 +136,7 @@ class PauseBurn(Tagged):
 
 
 class RunCheck(Tagged):
-    """Break off the burn for another check. It covers its ground once even if that takes longer."""
+    """Pause the burn and run a check. It does its whole test once, even if that takes longer."""
 
     check: Check
     seed: int

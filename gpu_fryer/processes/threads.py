@@ -1,4 +1,4 @@
-"""File work on threads that can be abandoned, as a dead mount or a stuck pipe blocks for ever."""
+"""Threads for file I/O that can be abandoned, as a dead mount or a stuck pipe blocks for ever."""
 
 import queue
 import threading

@@ -131,7 +131,7 @@ class Verdict(Tagged, tag="verdict", kw_only=True):
 
     @property
     def skipped(self) -> bool:
-        """Whether --skip-busy passed the node over, and nothing else stands against it."""
+        """Whether --skip-busy skipped the node, and it has no other problem."""
         return {f.code for f in self.findings if f.severity != "warning"} == {Code.NODE_BUSY}
 
     @property

@@ -160,7 +160,7 @@ class LoadFacts(Struct):
 
 
 class Setup(Struct):
-    """What a worker settled on before the load."""
+    """What a worker chose before the load."""
 
     memory_bytes: int
     sm_count: int
@@ -178,9 +178,9 @@ class Worker(Tagged, tag="worker"):
 
 
 class Work(Struct):
-    """Finished products, timed by the GPU's own clock.
+    """Finished matmuls, timed by the GPU's own clock.
 
-    The fed part ran with more work always queued behind it, so the host had no say in its speed.
+    The fed part ran with more work always queued behind it, so the host did not affect its speed.
     """
 
     precision: Precision
@@ -301,7 +301,7 @@ class WrongResult(Tagged, tag="wrong_result"):
         column = "checksum" if self.column is None else f"column {self.column}"
         return (
             f"{data}, seed {self.seed}, row {self.row}, {column}: expected {self.expected_bits} "
-            f"(from the {self.against.replace('product', 'result')}), got {self.actual_bits}"
+            f"(from the {self.against}), got {self.actual_bits}"
         )
 
 

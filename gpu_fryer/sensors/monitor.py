@@ -27,7 +27,7 @@ _STATE_PERIOD_S = 5.0
 _XID_REPEAT_S = 10.0
 _MAX_RESTARTS = 3
 
-# About the card. Whoever is told fills in the index of each GPU on it.
+# About the card. The receiver fills in the index of each GPU on it.
 Report = Incident | DriverState | Xid
 
 

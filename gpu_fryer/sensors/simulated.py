@@ -1,4 +1,4 @@
-"""Stand-ins for the hardware: a card's sensors, a GPU's speed, and injected sensor faults."""
+"""Simulated hardware: a card's sensors, a GPU's speed, and injected sensor faults."""
 
 import time
 from collections.abc import Collection
@@ -17,7 +17,7 @@ _UNLISTED_TFLOPS, _UNLISTED_MEMORY_GBPS, _UNLISTED_FABRIC_GBPS = 100, 500, 20
 _LINK = PcieLink(5, 16)
 # As on an H100: memory runs at 1.19 times its reference, and copies at 87% of the link's rate.
 _MEMORY_OVER_REFERENCE, _LINK_EFFICIENCY = 1.19, 0.87
-# A healthy GPU is this far above its floor, so that the slow drill takes any model below it.
+# A healthy GPU is this far above its floor, so that `--inject slow` takes any model below it.
 _ABOVE_FLOOR = 1.25
 _THROTTLES: dict[SensorFault, Throttle] = {
     "thermal": "HW_THERMAL_SLOWDOWN",

@@ -1,4 +1,4 @@
-"""The one gateway to Slurm's commands. None of them goes through a shell, and none needs sacct."""
+"""All calls to Slurm's commands. None of them goes through a shell, and none needs sacct."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _NOT_INHERITED = re.compile(
     r"(SQUEUE|SCANCEL|SINFO)_|SLURM_(?!CONF|JWT)|SBATCH_(WAIT|ARRAY_INX|CLUSTERS|ERROR)$|SLURMD_"
     r"|CUDA_VISIBLE_DEVICES$|GPU_FRYER_"
 )
-_PASSING = re.compile(
+_TEMPORARY = re.compile(
     r"timed out|unable to contact|temporarily|try again|MaxSubmit|standby|zero bytes|no job id"
     r"|(send|receive|connect\w*) failure",
     re.IGNORECASE,
@@ -30,8 +30,8 @@ class NoSlurm(BadCommand):
 
 class SlurmError(Exception):
     @property
-    def may_pass(self) -> bool:
-        return bool(_PASSING.search(str(self)))
+    def is_temporary(self) -> bool:
+        return bool(_TEMPORARY.search(str(self)))
 
 
 @dataclass

@@ -13,14 +13,15 @@ from pathlib import Path
 from gpu_fryer import hostlist
 from gpu_fryer.records.events import Gpu
 
-_USUAL_FOLDERS = ("/etc/slurm", "/run/slurm/conf", "/opt/slurm/etc", "/usr/local/etc")
+_USUAL_DIRECTORIES = ("/etc/slurm", "/run/slurm/conf", "/opt/slurm/etc", "/usr/local/etc")
 _MAX_INCLUDE_DEPTH = 8
 
 
 def configuration() -> Path | None:
     named = os.environ.get("SLURM_CONF")
     paths = (
-        Path(folder, "gres.conf") for folder in ([Path(named).parent] if named else _USUAL_FOLDERS)
+        Path(directory, "gres.conf")
+        for directory in ([Path(named).parent] if named else _USUAL_DIRECTORIES)
     )
     return next((path for path in paths if path.is_file()), None)
 

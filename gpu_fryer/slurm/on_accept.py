@@ -42,7 +42,7 @@ def clear_earlier_faults(records: Path, node: str, user: str) -> str | None:
                 kept = target._replace(remembers_bit_errors=True)
                 clearing.clear(kept, reason, last_burns, history)
         except OSError as error:
-            return f"{store.folder} cannot be changed ({error.strerror}): run accept as root"
+            return f"{store.directory} cannot be changed ({error.strerror}): run accept as root"
     after = probes.status()
     faults = [finding for finding in after.findings if finding.severity == "unhealthy"]
     why = drain_policy.unfit(faults, after.mark, probes.cuda_starts)

@@ -1,1 +1,1 @@
-"""The state folder: records, each GPU's last verdict, and its history."""
+"""The state directory: records, each GPU's last verdict, and its history."""

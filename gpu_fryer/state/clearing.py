@@ -42,7 +42,7 @@ def gpu_targets(entries: Sequence[str], evidence: Evidence, store: Store) -> Ite
         if not named or not all(info.uuid for info in named):
             raise BadCommand(
                 f"{entry} does not name a GPU that the driver can identify, or one in "
-                f"{store.folder}. gpu-fryer history lists their UUIDs"
+                f"{store.directory}. gpu-fryer history lists their UUIDs"
             )
         for info in named:
             yield from (Target(uuid, info.index) for uuid in (info.uuid, info.mig_parent) if uuid)

@@ -92,7 +92,7 @@ class History:
         self._store.update(_PREFIX + uuid, Past, changed)
 
     def enter(self, uuid: str, *new: HistoryEntry) -> None:
-        """A run's later word replaces its earlier one."""
+        """A run's entry replaces the one that it stored earlier."""
         runs = {(point.started_at, point.seed) for point in new}
 
         def change(past: Past) -> None:

@@ -57,7 +57,7 @@ def _faults(entry: Entry, uuid: str) -> list[StandingFault]:
 class LastBurns:
     def __init__(self, store: Store, host: str) -> None:
         self._store = store
-        self._cards_name = f"host-{host}"  # nodes often share a home folder
+        self._cards_name = f"host-{host}"  # nodes often share a home directory
 
     def enter(self, gpu: Gpu, outcome: GpuOutcome, record: str | None) -> None:
         """A slice's faults are its card's, so that they outlast the slice."""
@@ -145,7 +145,7 @@ class LastBurns:
                 last.obstacle,
                 card.burns,
                 card.counted_from,
-                read_only=not os.access(self._store.folder, os.W_OK),
+                read_only=not os.access(self._store.directory, os.W_OK),
             )
 
     def _missing(self, before: Cards | None, listed: Listed) -> dict[str, StandingFault | None]:

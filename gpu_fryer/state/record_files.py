@@ -1,4 +1,4 @@
-"""Where a run's record goes, and keeping that folder within bounds."""
+"""Where a run's record goes, and keeping that directory within bounds."""
 
 import fcntl
 import itertools
@@ -27,8 +27,8 @@ _IN_USE_S = 600
 _OUR_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z-([\w.-]*)-[\da-f]{6}\.jsonl")
 # More than a first line, or the closing lines, take for the largest node.
 _END_BYTES = MIB // 4
-# A record that only repeats an earlier one's fault, or of a run that was skipped, has no news.
-_NO_NEWS = {Code.FAILED_EARLIER, Code.NODE_BUSY}
+# A record that only repeats an earlier one's fault, or of a run that was skipped, adds nothing.
+_NOT_A_NEW_FAULT = {Code.FAILED_EARLIER, Code.NODE_BUSY}
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,16 @@ def destination(file: Path | None, state_dir: Path | None, run: Run) -> RecordDe
         return RecordDestination(file, given=True)
     if not state_dir:
         return None
-    folder = "drills" if run.simulated or run.injected else "runs"
-    # Nodes often share a home folder, and containers a PID.
+    directory = "drills" if run.simulated or run.injected else "runs"
+    # Nodes often share a home directory, and containers a PID.
     name = _plain(f"{run.started_at}-{run.host}-{os.urandom(3).hex()}")
-    return RecordDestination(state_dir / folder / f"{name}.jsonl", given=False)
+    return RecordDestination(state_dir / directory / f"{name}.jsonl", given=False)
 
 
-def prune(folder: Path, run: Run, cards: Collection[str]) -> None:
+def prune(directory: Path, run: Run, cards: Collection[str]) -> None:
     """Delete this host's oldest records: passes first, then inconclusive ones, then failures."""
     named: dict[Path, os.stat_result] = {}
-    for path in sorted(folder.iterdir()):
+    for path in sorted(directory.iterdir()):
         if (name := _OUR_NAME.fullmatch(path.name)) and name[1] == _plain(run.host):
             with suppress(OSError):  # another run may be pruning too
                 named[path] = path.lstat()
@@ -111,5 +111,5 @@ def _worth(path: Path) -> int:
         problems = msgspec.json.decode(last_but_one, type=Problems).problems
     except msgspec.DecodeError:
         return 2  # it was cut off, perhaps by the fault itself
-    severities = {each.reason.severity for each in problems if each.reason not in _NO_NEWS}
+    severities = {each.reason.severity for each in problems if each.reason not in _NOT_A_NEW_FAULT}
     return 2 if "unhealthy" in severities else len(severities)

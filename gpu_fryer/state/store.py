@@ -1,4 +1,4 @@
-"""A folder of small JSON files about GPUs. They are stored records: a new field needs a default."""
+"""Small JSON files about GPUs. They are stored records: a new field needs a default."""
 
 import fcntl
 import glob
@@ -30,14 +30,14 @@ def default_state_dir() -> Path | None:
 
 
 class Store:
-    """Simulated GPUs have a folder of their own."""
+    """Simulated GPUs have a directory of their own."""
 
     def __init__(self, state_dir: Path, simulated: bool) -> None:
-        self.folder = state_dir / ("simulated-gpus" if simulated else "gpus")
+        self.directory = state_dir / ("simulated-gpus" if simulated else "gpus")
         self._holds_the_lock = False
 
     def _path(self, name: str) -> Path:
-        return self.folder / (re.sub(r"[^\w.-]", "_", name) + ".json")
+        return self.directory / (re.sub(r"[^\w.-]", "_", name) + ".json")
 
     def read(self, name: str, kind: type[T]) -> T | None:
         try:
@@ -48,7 +48,7 @@ class Store:
             raise Damaged(f"{self._path(name)} is damaged ({error})") from None
 
     def names(self, prefix: str) -> list[str]:
-        return sorted(path.stem for path in self.folder.glob(f"{glob.escape(prefix)}*.json"))
+        return sorted(path.stem for path in self.directory.glob(f"{glob.escape(prefix)}*.json"))
 
     def update(self, name: str, kind: type[T], change: Callable[[T | None, str | None], T]) -> None:
         """`change` gets the old content. If that is damaged, it gets where the file is now kept."""
@@ -68,14 +68,14 @@ class Store:
         if self._holds_the_lock:
             yield
             return
-        make_directory(self.folder, shared=True)
-        folder, self._holds_the_lock = os.open(self.folder, os.O_RDONLY), True
+        make_directory(self.directory, shared=True)
+        directory, self._holds_the_lock = os.open(self.directory, os.O_RDONLY), True
         try:
             with suppress(OSError):  # Lustre may be mounted without locks
-                fcntl.flock(folder, fcntl.LOCK_EX)
+                fcntl.flock(directory, fcntl.LOCK_EX)
             yield
         finally:
-            os.close(folder)
+            os.close(directory)
             self._holds_the_lock = False
 
 

@@ -1,4 +1,4 @@
-"""Why a worker died or fell silent, and whether its GPU is to blame."""
+"""Why a worker died or fell silent, and whether its GPU is the cause."""
 
 import asyncio
 from contextlib import suppress

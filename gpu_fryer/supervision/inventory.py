@@ -18,7 +18,7 @@ from gpu_fryer.sensors.monitor import Monitor
 class Inventory:
     gpus: list[Gpu] = field(default_factory=list)
     monitors: dict[int, Monitor] = field(default_factory=dict)
-    """By GPU index, for those that can be burnt. MIG slices share their card's."""
+    """By GPU index, for those that can be burned. MIG slices share their card's."""
     incidents: list[Incident] = field(default_factory=list)
     cards: dict[str, str | None] | None = None
     """The PCI address of every card that the driver lists, by UUID, if all are known."""

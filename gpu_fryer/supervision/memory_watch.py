@@ -1,4 +1,4 @@
-"""Host memory during the run."""
+"""The watch on host memory during the run."""
 
 import os
 import threading

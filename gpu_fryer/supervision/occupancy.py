@@ -1,4 +1,4 @@
-"""Keeping off GPUs that another job, or another run, is using."""
+"""Avoiding GPUs that another job, or another run, is using."""
 
 import asyncio
 import hashlib
@@ -41,21 +41,21 @@ async def require_idle(monitor: Monitor, gpu: Gpu, own_bytes: int | None) -> Non
     deadline = now() + _CLEARING_S
     while sign := other_users(await monitor.fresh_reading(), gpu, own_bytes):
         if now() > deadline:
-            raise FindingError(Code.GPU_BUSY, f"it was left alone: {sign}")
+            raise FindingError(Code.GPU_BUSY, f"it was not tested: {sign}")
         await asyncio.sleep(0.2)
 
 
 def lock(gpu: Gpu, settings: Settings) -> socket.socket:
     """Hold the GPU against other runs for as long as the socket is open.
 
-    A name in the abstract socket namespace needs no writable folder, is shared by all users, and
+    A name in the abstract socket namespace needs no writable directory, is shared by all users, and
     is freed when its holder dies. Runs in different network namespaces meet in require_idle().
     """
     scope = "real"
     if settings.simulate:
-        folder = os.path.realpath(settings.state_dir) if settings.state_dir else str(os.getpid())
+        directory = os.path.realpath(settings.state_dir) if settings.state_dir else str(os.getpid())
         node = settings.run.slurm_node or settings.run.host
-        scope = hashlib.sha256(os.fsencode(f"{node}:{folder}")).hexdigest()[:16]
+        scope = hashlib.sha256(os.fsencode(f"{node}:{directory}")).hexdigest()[:16]
     holder = socket.socket(socket.AF_UNIX)
     try:
         holder.bind(f"\0gpu-fryer/{scope}/{gpu.uuid}")

@@ -22,7 +22,7 @@ class RunTasks:
     def start(
         self, work: Coroutine[Any, Any, None], survives_cancel: bool = False
     ) -> asyncio.Task[None]:
-        """If it fails, the run is halted. cancel() spares one that is survives_cancel."""
+        """If it fails, the run is halted. cancel() leaves it running if `survives_cancel`."""
         task = asyncio.create_task(work)
         task.add_done_callback(self._halt_if_failed)
         if not survives_cancel:

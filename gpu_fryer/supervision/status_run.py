@@ -1,4 +1,4 @@
-"""`gpu-fryer status`: what the driver and the last_burns know, with no load and no worker."""
+"""`gpu-fryer status`: what the driver and the stored state say, with no load and no worker."""
 
 from gpu_fryer.records.events import Progress
 from gpu_fryer.supervision.inventory import take_inventory

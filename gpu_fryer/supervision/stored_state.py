@@ -1,4 +1,4 @@
-"""Reading what earlier runs stored, which may lie on a mount that no longer answers."""
+"""Reading what earlier runs stored, which may be on a mount that no longer answers."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -32,7 +32,7 @@ async def emit_stored_state(
         except TimeoutError:
             if run.state_dir:
                 events = [
-                    Incident(None, Code.LAST_BURN_UNREADABLE, f"reading {store.folder} blocks")
+                    Incident(None, Code.LAST_BURN_UNREADABLE, f"reading {store.directory} blocks")
                 ]
     elif not run.duration_s:
         message = "without HOME or XDG_STATE_HOME, the faults of earlier burns cannot be found"
@@ -45,11 +45,11 @@ def _read(store: Store, settings: Settings, inventory: Inventory) -> Iterator[Ob
     run, last_burns = settings.run, LastBurns(store, settings.run.host)
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
-            store.folder.stat()
+            store.directory.stat()
     except OSError as error:
         if isinstance(error, PermissionError) and not settings.state_dir_named:
             # As in a container that has another user's HOME. This user stored nothing there.
-            yield Incident(None, Code.NO_STATE_FOLDER, f"{store.folder} belongs to another user")
+            yield Incident(None, Code.NO_STATE_FOLDER, f"{store.directory} belongs to another user")
             return
     if run.state_dir:
         yield from last_burns.last_burns(inventory.gpus)

@@ -43,7 +43,7 @@ class Supervisor:
             if halted.done():
                 await self._cut_short(halted.result())
             if self._loop.suspended_s:
-                message = f"the run stood still for {self._loop.suspended_s:.0f} s"
+                message = f"the run was suspended for {self._loop.suspended_s:.0f} s"
                 self._dispatcher.emit(Incident(None, Code.SUSPENDED, message))
             self._dispatcher.emit(Ended(round(time.time(), 3)))
             return self._dispatcher.conclude()

@@ -73,8 +73,8 @@ class WorkerPool:
 
     async def finish(self) -> None:
         """End the load. A GPU whose sensors have just died must not pass on earlier readings."""
-        burnt = {worker.monitor for worker in self.workers if worker.setup}
-        await asyncio.gather(self.stop(None), self.monitors.read_now(burnt))
+        burned = {worker.monitor for worker in self.workers if worker.setup}
+        await asyncio.gather(self.stop(None), self.monitors.read_now(burned))
 
     async def stop(self, timeout_s: float | None) -> None:
         """With no timeout this still ends, because every wait for a worker has a limit."""

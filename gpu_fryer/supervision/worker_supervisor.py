@@ -233,7 +233,9 @@ class WorkerSupervisor:
                 if spec := self.session.collective:  # it may be waiting for another rank
                     if self.session.check_pending:
                         continue
-                    raise FindingError(spec.incomplete, "it was left waiting") from None
+                    raise FindingError(
+                        spec.incomplete, "it was still waiting for another GPU"
+                    ) from None
                 reason = await diagnosis.stall_reason_outside_gpu(worker)
                 if worker.has_message():
                     continue

@@ -25,6 +25,7 @@ from gpu_fryer.state.clearing import user_name
 from gpu_fryer.sweep import outcome, planning, submission
 from gpu_fryer.sweep.directory import SweepDirectory
 from gpu_fryer.sweep.launcher import Launcher
+from gpu_fryer.sweep.progress import SweepProgress
 from gpu_fryer.sweep.sweep_state import Job, Request
 
 _SETTINGS = "GPU_FRYER_HOOK_SETTINGS"
@@ -32,20 +33,12 @@ _SETTINGS = "GPU_FRYER_HOOK_SETTINGS"
 _CLEARING_WAIT_S, _RELEASE_WAIT_S = 300, 120
 
 
-class _Quiet:
-    """The audience of the jobs that clear faults."""
-
-    def __init__(self, note: Callable[[str], None]) -> None:
-        self._note = note
-
-    def note(self, message: str) -> None:
-        self._note(message)
+class _OnlyNotes(SweepProgress):
+    """For the jobs that clear faults."""
 
     def progress(self, jobs: Sequence[Job]) -> None: ...
 
     def finished(self, row: NodeRow) -> None: ...
-
-    def cancelled(self, nodes: dict[str, list[str]]) -> None: ...
 
 
 class Acceptance:
@@ -62,13 +55,13 @@ class Acceptance:
     def reserve(self) -> None:
         if self.reservation not in slurm.reservations():
             if SweepDirectory.holds_a_sweep(self._out):
-                raise BadCommand(f"{self._out} already holds a sweep. Use a new folder.")
+                raise BadCommand(f"{self._out} already holds a sweep. Use a new directory.")
             nodes = slurm.nodes(self._nodes).values()
             lines = [f"{node.name} {node.reason}\n" for node in nodes if node.is_drained]
             replace_file(self._before_file, "".join(lines).encode(), durable=True)
             slurm.reserve(self.reservation, self._nodes, pwd.getpwuid(os.getuid()).pw_name)
         elif not self._before_file.exists():
-            raise BadCommand(f"{self.reservation} still holds these nodes: go on with its folder")
+            raise BadCommand(f"{self.reservation} holds these nodes: use the directory of its run")
         self._before = {
             node: reason
             for node, _, reason in (
@@ -81,11 +74,11 @@ class Acceptance:
             if node.is_drained and node.name in self._before:
                 slurm.resume(node.name)
 
-    def admit(self, folder: SweepDirectory, rows: Sequence[NodeRow]) -> list[NodeRow]:
+    def admit(self, directory: SweepDirectory, rows: Sequence[NodeRow]) -> list[NodeRow]:
         """Clear the earlier faults of the nodes that passed, and drain the others again."""
         passed = {row.node: row for row in map(_without_earlier_faults, rows) if self._passed(row)}
         refusals = (
-            self._clear_faults(folder, [row for row in rows if row.node in passed])
+            self._clear_faults(directory, [row for row in rows if row.node in passed])
             if passed
             else {}
         )
@@ -104,11 +97,11 @@ class Acceptance:
         rehearsal = self._before.get(row.node, "").startswith(REASON_PREFIX + drill_mark(True, []))
         return row.status == "healthy" and (not row.is_drill or (rehearsal and not row.injected))
 
-    def _clear_faults(self, burnt: SweepDirectory, rows: list[NodeRow]) -> dict[str, str]:
+    def _clear_faults(self, burned: SweepDirectory, rows: list[NodeRow]) -> dict[str, str]:
         """Each node does that itself, with the hook's settings. Returns why some could not."""
         nodes = [row.node for row in rows]
         with_faults = "|".join(row.node for row in rows if row.shows(Code.FAILED_EARLIER))
-        words = ["slurm-hook", f"--accepted={burnt.records}", f"--accepted-by={user_name()}"]
+        words = ["slurm-hook", f"--accepted={burned.records}", f"--accepted-by={user_name()}"]
         script = f"""
             set -a; settings=${{{_SETTINGS}:-/etc/default/gpu-fryer}}
             [ ! -r "$settings" ] || . "$settings"
@@ -118,7 +111,7 @@ class Acceptance:
                 echo "gpu-fryer is not installed on it, so run gpu-fryer clear in the image"; exit 1
             esac
         """
-        placement = burnt.state.request
+        placement = burned.state.request
         request = Request(
             burn=[],
             duration_s=0,
@@ -131,12 +124,12 @@ class Acceptance:
             wait_s=_CLEARING_WAIT_S,
         )
         path = self._out / f".clearing-{os.urandom(3).hex()}"
-        folder = planning.start(path, nodes, request, slurm.nodes())
-        Launcher(folder, _Quiet(self._note)).run()
+        directory = planning.start(path, nodes, request, slurm.nodes())
+        Launcher(directory, _OnlyNotes(json=False, redraws=False)).run()
         return {
-            job.node: "".join(tail_of(folder.log_of(job))[-1:]).removeprefix(REASON_PREFIX)
+            job.node: "".join(tail_of(directory.log_of(job))[-1:]).removeprefix(REASON_PREFIX)
             or f"the job that clears its earlier faults is {job.state}"
-            for job in folder.state.jobs
+            for job in directory.state.jobs
             if job.state != "COMPLETED"
         }
 

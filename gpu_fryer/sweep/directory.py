@@ -1,4 +1,4 @@
-"""A sweep's folder: its state, and each job's log and record."""
+"""A sweep's directory: its state, and each job's log and record."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ from gpu_fryer.sweep.sweep_state import SCHEMA, Job, State
 
 
 def lock(path: Path) -> bool:
-    """Take the folder until this process ends. Returns False if another has it."""
+    """Take the directory until this process ends. Returns False if another has it."""
     try:
         fcntl.flock(
             os.open(path / ".lock", os.O_RDWR | os.O_CREAT, 0o666), fcntl.LOCK_EX | fcntl.LOCK_NB
@@ -50,7 +50,7 @@ class SweepDirectory:
                 raise BadCommand(f"{file} has format version {schema}: upgrade gpu-fryer")
             return cls(path, msgspec.json.decode(data, type=State))
         except (FileNotFoundError, NotADirectoryError):
-            raise BadCommand(f"{path} is not a sweep's folder: it has no {file.name}") from None
+            raise BadCommand(f"{path} is not a sweep's directory: it has no {file.name}") from None
         except (OSError, msgspec.DecodeError) as error:
             raise BadCommand(f"{file} cannot be read: {error}") from error
 
@@ -65,8 +65,8 @@ class SweepDirectory:
     def log_of(self, job: Job) -> Path:
         return self.logs / f"{job.node}.{job.attempt}.log"
 
-    def look_again(self) -> None:
-        """NFS remembers that a file was absent, until it reads the folder anew."""
-        for folder in (self.records, self.logs):
+    def refresh(self) -> None:
+        """NFS remembers that a file was absent, until it reads the directory anew."""
+        for directory in (self.records, self.logs):
             with suppress(OSError):
-                os.scandir(folder).close()
+                os.scandir(directory).close()

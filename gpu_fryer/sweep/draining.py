@@ -11,7 +11,7 @@ from gpu_fryer.sweep.sweep_state import Job
 
 
 def drain(rows: Sequence[NodeRow], jobs: Mapping[str, Job], say: Callable[[str], None]) -> None:
-    """Once for each job, so that a node which was mended and resumed stays in service."""
+    """Once for each job, so that a node which was repaired and resumed stays in service."""
     nodes = cache(slurm.nodes)
     for row in rows:
         job, fault = jobs[row.node], outcome.fault_of(row)

@@ -1,9 +1,8 @@
-"""Seeing a sweep through: polling, telling of each node as it ends, and draining."""
+"""Following a sweep to its end: polling Slurm, reporting each node's result, and draining."""
 
 import signal
 import time
 from collections.abc import Sequence
-from typing import Protocol
 
 from gpu_fryer.fleet.rows import NodeRow
 from gpu_fryer.fleet.view import Fleet, view
@@ -12,10 +11,10 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.slurm.commands import SlurmError
 from gpu_fryer.sweep import draining, outcome
 from gpu_fryer.sweep.directory import SweepDirectory
-from gpu_fryer.sweep.sweep_state import Job
+from gpu_fryer.sweep.progress import SweepProgress
 from gpu_fryer.sweep.tracker import Tracker
 
-# A short sweep is polled briskly, and a long one spares the controller.
+# A short sweep polls often, and a long one less often, to save the controller's time.
 _POLL_S = (1, 15)
 _OUTAGE_S = 600
 # Slurm gives a cancelled job 30 s by default.
@@ -24,29 +23,27 @@ _CANCELLING_S = 45
 _LAG_S = 60
 
 
-class Audience(Protocol):
-    def note(self, message: str) -> None: ...
-
-    def progress(self, jobs: Sequence[Job]) -> None: ...
-
-    def finished(self, row: NodeRow) -> None: ...
-
-    def cancelled(self, nodes: dict[str, list[str]]) -> None:
-        """By the phase that each was in."""
-
-
 class Launcher:
     def __init__(
-        self, folder: SweepDirectory, audience: Audience, drain: bool = False, owner: bool = True
+        self,
+        directory: SweepDirectory,
+        progress: SweepProgress,
+        drain: bool = False,
+        owner: bool = True,
     ) -> None:
-        """Only the owner of the folder's lock writes its state."""
-        self._folder, self._audience, self._drains, self._owner = folder, audience, drain, owner
-        self._jobs = {job.node: job for job in folder.state.jobs}
-        self._tracker = Tracker(folder, self._save)
+        """Only the owner of the directory's lock writes its state."""
+        self._directory, self._progress, self._drains, self._owner = (
+            directory,
+            progress,
+            drain,
+            owner,
+        )
+        self._jobs = {job.node: job for job in directory.state.jobs}
+        self._tracker = Tracker(directory, self._save)
         self._rows: dict[str, NodeRow] = {}
         self._lagging_since: dict[str, float] = {}
         self._signals: list[int] = []
-        self._complaints: set[str] = set()
+        self._noted: set[str] = set()
 
     def run(self) -> Fleet:
         """Ctrl-C cancels the jobs. Any other signal leaves them to the next launcher."""
@@ -56,21 +53,21 @@ class Launcher:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         try:
             self._follow()
-            if signal.SIGINT in self._signals or self._folder.cancelled.exists():
+            if signal.SIGINT in self._signals or self._directory.cancelled.exists():
                 self.cancel()
         except SlurmError as error:
-            self._audience.note(f"Slurm does not answer: {error}")
+            self._progress.note(f"Slurm does not answer: {error}")
         if left := sum(not job.over for job in self._jobs.values()):
-            self._audience.note(
+            self._progress.note(
                 f"{left} job(s) are left: run this again to follow them, or gpu-fryer cancel"
             )
         rest = [job for job in self._jobs.values() if job.node not in self._rows]
-        fleet = view([*self._rows.values(), *outcome.rows_of(self._folder, rest)])
+        fleet = view([*self._rows.values(), *outcome.rows_of(self._directory, rest)])
         self._drain(fleet.rows)
         return fleet
 
     def _interrupted(self) -> bool:
-        return bool(self._signals) or self._folder.cancelled.exists()
+        return bool(self._signals) or self._directory.cancelled.exists()
 
     def _follow(self) -> None:
         began = answered = time.monotonic()
@@ -79,25 +76,25 @@ class Launcher:
                 self._tracker.poll()
                 self._tracker.advance(self._interrupted)
                 answered = time.monotonic()
-                if self._tracker.held_up:
-                    self._complain(f"trying again after: {self._tracker.held_up}")
+                if self._tracker.retry_cause:
+                    self._note_once(f"trying again after: {self._tracker.retry_cause}")
             except SlurmError as error:
                 if time.monotonic() - answered > _OUTAGE_S:
                     raise
-                self._complain(f"trying again after: {error}")
+                self._note_once(f"trying again after: {error}")
             self._collect()
-            self._audience.progress(self._folder.state.jobs)
+            self._progress.progress(self._directory.state.jobs)
             if len(self._rows) == len(self._jobs):
                 return
             shortest_s, longest_s = _POLL_S
             pause_s = min(max((time.monotonic() - began) / 30, shortest_s), longest_s)
-            until = time.monotonic() + (0 if self._tracker.hurrying else pause_s)
+            until = time.monotonic() + (0 if self._tracker.more_to_submit else pause_s)
             while time.monotonic() < until and not self._interrupted():
                 time.sleep(0.1)
 
     def _collect(self) -> None:
         ended = [job for job in self._jobs.values() if job.over and job.node not in self._rows]
-        for row in outcome.rows_of(self._folder, ended):
+        for row in outcome.rows_of(self._directory, ended):
             job = self._jobs[row.node]
             gave_a_verdict = job.state == "COMPLETED" or job.wait_status in (1 << 8, 3 << 8)
             lagging = gave_a_verdict and row.shows(Code.CUT_OFF)
@@ -105,7 +102,7 @@ class Launcher:
             if lagging and now < self._lagging_since.setdefault(row.node, now) + _LAG_S:
                 continue
             self._rows[row.node] = row
-            self._audience.finished(row)
+            self._progress.finished(row)
         self._drain([self._rows[job.node] for job in ended if job.node in self._rows])
 
     def cancel(self) -> bool:
@@ -118,9 +115,9 @@ class Launcher:
                 before[job.phase].append(job.node)
         finally:
             if not all(job.over for job in self._jobs.values()):
-                self._folder.cancelled.touch()
+                self._directory.cancelled.touch()
         self._tracker.cancel()
-        self._audience.cancelled(before)
+        self._progress.cancelled(before)
         deadline = time.monotonic() + _CANCELLING_S
         while not all(job.over for job in self._jobs.values()):
             if time.monotonic() > deadline or len(self._signals) > signals:
@@ -131,18 +128,18 @@ class Launcher:
 
     def _drain(self, rows: Sequence[NodeRow]) -> None:
         if self._drains:
-            draining.drain(rows, self._jobs, self._complain)
+            draining.drain(rows, self._jobs, self._note_once)
             self._save()
 
     def _save(self) -> None:
-        """The jobs go on without it, and the queue and the logs tell much the same."""
+        """The jobs go on without it, and the queue and the logs hold most of the same facts."""
         try:
             if self._owner:
-                self._folder.save()
+                self._directory.save()
         except OSError as error:
-            self._complain(f"the sweep's state cannot be saved: {error.strerror}")
+            self._note_once(f"the sweep's state cannot be saved: {error.strerror}")
 
-    def _complain(self, message: str) -> None:
-        if message not in self._complaints:
-            self._complaints.add(message)
-            self._audience.note(message)
+    def _note_once(self, message: str) -> None:
+        if message not in self._noted:
+            self._noted.add(message)
+            self._progress.note(message)

@@ -18,46 +18,48 @@ from gpu_fryer.sweep.directory import SweepDirectory
 from gpu_fryer.sweep.sweep_state import FORGOTTEN, Job
 
 
-def rows_of(folder: SweepDirectory, jobs: Sequence[Job] | None = None) -> list[NodeRow]:
-    jobs = folder.state.jobs if jobs is None else jobs
-    folder.look_again()
-    paths = [path for path in map(folder.record_of, jobs) if path.exists()]
+def rows_of(directory: SweepDirectory, jobs: Sequence[Job] | None = None) -> list[NodeRow]:
+    jobs = directory.state.jobs if jobs is None else jobs
+    directory.refresh()
+    paths = [path for path in map(directory.record_of, jobs) if path.exists()]
     found = {path: read.rows[0] for path, read in zip(paths, files.read_all(paths), strict=True)}
-    return [_row(folder, job, found.get(folder.record_of(job))) for job in jobs]
+    return [_row(directory, job, found.get(directory.record_of(job))) for job in jobs]
 
 
 def is_whole(row: NodeRow) -> bool:
     return bool(row.started_at) and not row.shows(Code.CUT_OFF)
 
 
-def _row(folder: SweepDirectory, job: Job, recorded: NodeRow | None) -> NodeRow:
-    row = recorded or NodeRow(node=job.node, simulated=folder.state.request.simulated)
-    row.node, row.job = job.node, _facts(folder, job)
+def _row(directory: SweepDirectory, job: Job, recorded: NodeRow | None) -> NodeRow:
+    row = recorded or NodeRow(node=job.node, simulated=directory.state.request.simulated)
+    row.node, row.job = job.node, _facts(directory, job)
     # The code 137 is not taken for an OOM kill: Slurm has a state for that.
     as_recorded = job.state in ("COMPLETED", FORGOTTEN) or not job.over
     as_recorded |= job.state == "FAILED" and row.job.exit_code == EXIT_CODES[row.status]
     if not (job.started or recorded):
-        row.find(Code.NEVER_STARTED, _story(folder, job, row.job))
+        row.find(Code.NEVER_STARTED, _job_summary(directory, job, row.job))
     elif not (is_whole(row) and as_recorded):
-        row.find(Code.JOB_UNFINISHED, _story(folder, job, row.job, lacks_record=not recorded))
+        row.find(
+            Code.JOB_UNFINISHED, _job_summary(directory, job, row.job, lacks_record=not recorded)
+        )
     if row.status == "inconclusive" or row.shows(Code.JOB_UNFINISHED):
-        row.last_lines = tail_of(folder.log_of(job))
-    if job.earlier_fault and row.status != "unhealthy" and not _clears_earlier(folder, job, row):
+        row.last_lines = tail_of(directory.log_of(job))
+    if job.earlier_fault and row.status != "unhealthy" and not _clears_earlier(directory, job, row):
         row.find(Code.FAILED_EARLIER, job.earlier_fault)
     return row
 
 
-def _clears_earlier(folder: SweepDirectory, job: Job, row: NodeRow) -> bool:
+def _clears_earlier(directory: SweepDirectory, job: Job, row: NodeRow) -> bool:
     """Whether this attempt passed, and could have seen each fault of the earlier ones again."""
-    attempts = (folder.record_of(replace(job, attempt=each)) for each in range(1, job.attempt))
+    attempts = (directory.record_of(replace(job, attempt=each)) for each in range(1, job.attempt))
     earlier = [files.read(path).rows[0] for path in attempts if path.exists()]
     failed = [replace(each, node=job.node) for each in earlier if each.status == "unhealthy"]
     return row.status == "healthy" and list(not_superseded([row, *failed])) == [row]
 
 
-def _facts(folder: SweepDirectory, job: Job) -> JobFacts:
+def _facts(directory: SweepDirectory, job: Job) -> JobFacts:
     # A job that never ran shows 0, and one that could not be launched an error number of Slurm's.
-    log, status = folder.log_of(job), job.wait_status
+    log, status = directory.log_of(job), job.wait_status
     has_log = log.exists()
     ran = job.started and job.over and job.state != FORGOTTEN and has_log
     return JobFacts(
@@ -70,20 +72,24 @@ def _facts(folder: SweepDirectory, job: Job) -> JobFacts:
     )
 
 
-def _story(folder: SweepDirectory, job: Job, facts: JobFacts, lacks_record: bool = False) -> str:
+def _job_summary(
+    directory: SweepDirectory, job: Job, facts: JobFacts, lacks_record: bool = False
+) -> str:
     parts = [str(facts)]
     if not job.over:
         parts.append("it had not ended when a launcher last looked: sweep again to follow it")
     elif job.state == "TIMEOUT":
         parts.append("it needs a longer --time")
     elif job.ending == "waited":
-        parts.append(f"the wait limit of {timedelta(seconds=folder.state.request.wait_s)} ran out")
+        parts.append(
+            f"the wait limit of {timedelta(seconds=directory.state.request.wait_s)} ran out"
+        )
     elif job.ending == "cancelled":
         parts.append("the sweep was cancelled")
     if job.node_state and not job.started:
         parts.append(f"the node was {job.node_state}")
     if job.started and job.over and not facts.log:
-        parts.append(f"it left no log: can the node write to {folder.path}?")
+        parts.append(f"it left no log: can the node write to {directory.path}?")
     elif lacks_record:
         parts.append("it left no record")
     return "; ".join(parts)

@@ -1,4 +1,4 @@
-"""Starting a sweep in a folder, or taking up the one that is there."""
+"""Starting a sweep in a directory, or resuming the one that is there."""
 
 import os
 from pathlib import Path
@@ -22,11 +22,11 @@ def _take(path: Path) -> None:
         raise BadCommand(f"another launcher is following the sweep in {path}")
 
 
-def _prepare(folder: SweepDirectory) -> SweepDirectory:
-    for each in (folder.records, folder.logs):
+def _prepare(directory: SweepDirectory) -> SweepDirectory:
+    for each in (directory.records, directory.logs):
         each.mkdir(exist_ok=True)
-    folder.save()
-    return folder
+    directory.save()
+    return directory
 
 
 def start(
@@ -52,7 +52,7 @@ def start(
         and not _is_empty(each)
         for each in path.iterdir()
     ):
-        raise BadCommand(f"{path} holds another sweep's files: give --out a new folder")
+        raise BadCommand(f"{path} holds another sweep's files: use a new --out directory")
     jobs = [Job(node=name) for name in names]
     return _prepare(
         SweepDirectory(
@@ -76,34 +76,34 @@ def resume(
 ) -> SweepDirectory:
     """How jobs are placed may change. What is tested may not, or the rows would not compare."""
     _take(path)
-    folder = SweepDirectory.open(path)
-    state, nodes = folder.state, [job.node for job in folder.state.jobs]
+    directory = SweepDirectory.open(path)
+    state, nodes = directory.state, [job.node for job in directory.state.jobs]
     if names and set(hostlist.match_names(nodes, names)) != set(nodes):
         raise BadCommand(
-            f"{path} holds a sweep of {hostlist.fold(nodes)[:200]}: give --out a new folder"
+            f"{path} holds a sweep of {hostlist.fold(nodes)[:200]}: use a new --out directory"
         )
     if burn and burn != state.request.burn:
         its = " ".join(state.request.burn) or "none"
         raise BadCommand(
-            f"{path} holds a sweep with other burn arguments ({its}): give --out a new folder"
+            f"{path} holds a sweep with other burn arguments ({its}): use a new --out directory"
         )
     state.request = replace(state.request, **changes)
     submission.require_possible(path, state.request)
-    _prepare(folder)
+    _prepare(directory)
     if rerun:
-        Tracker(folder, folder.save).poll()
-        _renew(folder)
-    return folder
+        Tracker(directory, directory.save).poll()
+        _renew(directory)
+    return directory
 
 
-def _renew(folder: SweepDirectory) -> None:
+def _renew(directory: SweepDirectory) -> None:
     """Give each node that has ended without a pass another job. Its earlier files stay."""
-    rows = {row.node: row for row in view(outcome.rows_of(folder)).rows}
-    folder.state.jobs = [
+    rows = {row.node: row for row in view(outcome.rows_of(directory)).rows}
+    directory.state.jobs = [
         Job(node=job.node, attempt=job.attempt + 1, earlier_fault=outcome.fault_of(rows[job.node]))
         if job.over and rows[job.node].status != "healthy"
         else job
-        for job in folder.state.jobs
+        for job in directory.state.jobs
     ]
-    folder.save()
-    folder.cancelled.unlink(missing_ok=True)
+    directory.save()
+    directory.cancelled.unlink(missing_ok=True)

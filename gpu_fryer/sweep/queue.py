@@ -27,7 +27,7 @@ def update(job: Job, listing: Listing | None, has_log: bool, elapsed_s: float) -
         job.waited_s = round(job.waited_s + elapsed_s, 1)
 
     if job.started and not was_started and job.ending != "cancelled":
-        job.ending = None  # it started before the word reached Slurm
+        job.ending = None  # it started before Slurm got the cancellation
     elif job.ending == "yields" and job.over:
         job.attempt, job.id, job.state, job.ending = job.attempt + 1, None, UNSUBMITTED, None
     job.abandoned |= job.state == "COMPLETING" and job.waited_s > _COMPLETING_S

@@ -27,9 +27,9 @@ def require_possible(path: Path, request: Request) -> None:
     # Neither Slurm's file patterns nor pyxis's mounts can escape these.
     if odd := re.search(r"[\\\n,:]" if request.image else r"[\\\n]", str(path.absolute())):
         raise BadCommand(f"--out cannot have {odd[0]!r} in its path")
-    for folder in request.paths.values() if request.image else ():
-        if odd := re.search(r"[\\\n,:]", folder):
-            raise BadCommand(f"{folder} cannot be mounted, as it has {odd[0]!r} in its path")
+    for directory in request.paths.values() if request.image else ():
+        if odd := re.search(r"[\\\n,:]", directory):
+            raise BadCommand(f"{directory} cannot be mounted, as it has {odd[0]!r} in its path")
     if request.time and _seconds(request.time) <= request.duration_s:
         raise BadCommand(
             f"--time {request.time} would end the burn of {request.duration_s} s early"
@@ -40,8 +40,8 @@ def require_possible(path: Path, request: Request) -> None:
 
 def image_for_pyxis(image: str) -> str:
     """pyxis looks for a name with no slash in Docker Hub, even if there is such a file."""
-    if Path(image).is_file():
-        return str(Path(image).absolute())
+    if image.startswith("~/") or Path(image).is_file():
+        return str(Path(image).expanduser().absolute())
     if image.endswith((".sqsh", ".squashfs")) and "/" not in image:
         raise BadCommand(f"--image {image} is not in the working directory: give its whole path")
     return image
@@ -66,8 +66,8 @@ def _chooses_gpus(request: Request) -> bool:
     return _sets(request, r"--gres(=|$)|--gpus|-G")
 
 
-def options(folder: SweepDirectory, job: Job, node: Node) -> list[str]:
-    request = folder.state.request
+def options(directory: SweepDirectory, job: Job, node: Node) -> list[str]:
+    request = directory.state.request
     minutes = math.ceil(request.duration_s / 60) + _SPARE_MIN + _IMAGE_MIN * bool(request.image)
     usual = {
         "partition": request.partition or os.environ.get("SBATCH_PARTITION") or node.partitions[0],
@@ -82,14 +82,14 @@ def options(folder: SweepDirectory, job: Job, node: Node) -> list[str]:
         *(f"--{name}={value}" for name, value in usual.items() if value is not None),
         *request.sbatch_options,
         *("--exclusive", "--no-requeue", "--nodes=1", "--ntasks=1", f"--nodelist={job.node}"),
-        f"--job-name={folder.state.job_name(job)}",
-        f"--output={str(folder.log_of(job)).replace('%', '%%')}",
+        f"--job-name={directory.state.job_name(job)}",
+        f"--output={str(directory.log_of(job)).replace('%', '%%')}",
     ]
 
 
-def script(folder: SweepDirectory, job: Job, node: Node) -> str:
-    request, lines = folder.state.request, ["#!/bin/sh"]
-    arguments = shlex.join([f"--record={folder.record_of(job)}", *request.burn])
+def script(directory: SweepDirectory, job: Job, node: Node) -> str:
+    request, lines = directory.state.request, ["#!/bin/sh"]
+    arguments = shlex.join([f"--record={directory.record_of(job)}", *request.burn])
     lines += [f"export {name}={shlex.quote(text)}" for name, text in request.environment.items()]
     if request.simulated:
         lines.append("unset CUDA_VISIBLE_DEVICES")  # it is about the real GPUs
@@ -101,7 +101,7 @@ def script(folder: SweepDirectory, job: Job, node: Node) -> str:
 
     command = request.command or "gpu-fryer"
     if request.image:
-        return "\n".join([*lines, *_in_the_image(folder, command, arguments), ""])
+        return "\n".join([*lines, *_in_the_image(directory, command, arguments), ""])
     if not request.command:
         lines.append(find_command())
         command = '"$command"'
@@ -115,9 +115,9 @@ def find_command() -> str:
     return f'command={own}; [ -x "$command" ] || command=gpu-fryer'
 
 
-def _in_the_image(folder: SweepDirectory, command: str, arguments: str) -> list[str]:
-    """pyxis heeds only its last list of mounts, so the user's are joined with ours."""
-    request = folder.state.request
+def _in_the_image(directory: SweepDirectory, command: str, arguments: str) -> list[str]:
+    """pyxis uses only its last list of mounts, so the user's are joined with ours."""
+    request = directory.state.request
     options, theirs = [], [os.environ.get("PYXIS_CONTAINER_MOUNTS", "")]
     words = iter(request.srun_options)
     for word in words:
@@ -134,8 +134,10 @@ def _in_the_image(folder: SweepDirectory, command: str, arguments: str) -> list[
     paths = ({"--state-dir": str(usual)} if usual else {}) | request.paths
     wanted = [Path(p) if flag == "--state-dir" else Path(p).parent for flag, p in paths.items()]
     ours = [each for each in wanted if not any(map(each.is_relative_to, targets))]
-    # A folder that cannot be made would stop pyxis. The burn goes on without it, and warns.
-    lines = ["mounts=" + shlex.quote(",".join([*theirs, f"{folder.records}:{folder.records}"]))]
+    # A directory that cannot be made would stop pyxis. The burn goes on without it, and warns.
+    lines = [
+        "mounts=" + shlex.quote(",".join([*theirs, f"{directory.records}:{directory.records}"]))
+    ]
     for each in dict.fromkeys(ours):
         mount = shlex.quote(f",{each}:{each}")
         lines.append(f"mkdir -p {shlex.quote(str(each))} && mounts=$mounts{mount}")

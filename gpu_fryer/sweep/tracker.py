@@ -16,12 +16,12 @@ _SUBMITTING_S = 5
 class Tracker:
     """Each method may raise SlurmError, and may be called again."""
 
-    def __init__(self, folder: SweepDirectory, save: Callable[[], None]) -> None:
-        self._folder, self._state, self._save = folder, folder.state, save
+    def __init__(self, directory: SweepDirectory, save: Callable[[], None]) -> None:
+        self._directory, self._state, self._save = directory, directory.state, save
         self._polled_at = time.monotonic()
-        self.hurrying = False
+        self.more_to_submit = False
         """Whether there is more to submit at once."""
-        self.held_up: SlurmError | None = None
+        self.retry_cause: SlurmError | None = None
         """Why the last submission will have to be tried again."""
 
     def _live(self) -> list[Job]:
@@ -34,19 +34,19 @@ class Tracker:
         listings = slurm.jobs(self._state.user)
         by_id = {listing.id: listing for listing in listings}
         by_name = {(listing.name, listing.node): listing for listing in listings}
-        logs = {path.name for path in self._folder.logs.iterdir()}
+        logs = {path.name for path in self._directory.logs.iterdir()}
         elapsed_s, self._polled_at = time.monotonic() - self._polled_at, time.monotonic()
         for job in live:
             listing = by_id.get(job.id or "") or by_name.get((self._state.job_name(job), job.node))
-            queue.update(job, listing, self._folder.log_of(job).name in logs, elapsed_s)
-        moving = self.hurrying or any(job.started for job in live)
+            queue.update(job, listing, self._directory.log_of(job).name in logs, elapsed_s)
+        moving = self.more_to_submit or any(job.started for job in live)
         queue.keep_waiting(self._state, moving, elapsed_s)
         self._save()
 
     def advance(self, interrupted: Callable[[], bool]) -> None:
         """After a poll: give up, withdraw and submit what is due."""
         state, overdue = self._state, queue.overdue(self._state)
-        self.hurrying, self.held_up = False, None
+        self.more_to_submit, self.retry_cause = False, None
         if not overdue and all(job.state != UNSUBMITTED for job in self._live()):
             return
         nodes = slurm.nodes()
@@ -71,7 +71,7 @@ class Tracker:
         deadline = time.monotonic() + _SUBMITTING_S
         for job in jobs:
             if interrupted() or time.monotonic() > deadline:
-                self.hurrying = True
+                self.more_to_submit = True
                 return
             if not (node := nodes.get(job.node)):
                 job.state, job.reason = REFUSED, "Slurm has no such node in any partition"
@@ -79,14 +79,14 @@ class Tracker:
             job.submitted_s = time.time()
             try:
                 job.id = slurm.submit(
-                    submission.options(self._folder, job, node),
-                    submission.script(self._folder, job, node),
+                    submission.options(self._directory, job, node),
+                    submission.script(self._directory, job, node),
                 )
                 job.state, job.reason = "PENDING", None
             except SlurmError as error:
                 job.reason = str(error)
-                if error.may_pass:
-                    self.held_up = error  # the next poll shows whether it got through after all
+                if error.is_temporary:
+                    self.retry_cause = error  # the next poll shows whether it got through after all
                     return
                 job.state = REFUSED
 

@@ -32,7 +32,7 @@ def shortfall(gpu: GpuEvidence, run: Run, evidence: Evidence) -> str | None:
     if (gpu.index, Code.WORKER_CRASHED) in evidence.incidents and not gpu.worker_finished:
         return "its worker crashed, and no other worked on the GPU afterwards"
     if not run.duration_s:
-        return None if gpu.sensors.answered_s and gpu.driver.last else "the driver said nothing"
+        return None if gpu.sensors.answered_s and gpu.driver.last else "the driver gave no readings"
     for what, seconds, of_s in (
         ("checked full load", gpu.checked_s, run.burn_s),
         ("sensor data", gpu.sensors.answered_s, run.duration_s),

@@ -32,7 +32,7 @@ class CheckContext:
         self.setup = Setup(memory_bytes, sm_count, [load.facts for load in self.burn_loads])
 
     def load(self, layout: Layout, check: Check, seed: int) -> Load:
-        """Products of this layout, calibrated on first use."""
+        """Matmuls of this layout, calibrated on first use."""
         if layout not in self._loads:
             load, mismatch = calibrate(self.device, self.arena, layout, seed)
             if mismatch:

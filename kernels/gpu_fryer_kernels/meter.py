@@ -1,4 +1,4 @@
-"""Bandwidth, step by step."""
+"""A meter of bandwidth, which is given one timed step after another."""
 
 from dataclasses import dataclass
 

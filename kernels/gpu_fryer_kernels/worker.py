@@ -1,4 +1,4 @@
-"""One GPU's worker: it burns, runs errands, and answers its supervisor between any two steps."""
+"""One GPU's worker: it burns, runs checks, and answers its supervisor between any two steps."""
 
 import signal
 import time
@@ -73,7 +73,7 @@ class WorkerLoop:
                 case Stop():
                     self._end_burn()
                     return self._channel.send(Finished())
-        # A plain kill works, but schedulers send it to the whole job: lose no fault to it.
+        # Schedulers send SIGTERM to the whole job. Check the last results before obeying it.
         self._end_burn()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         return None

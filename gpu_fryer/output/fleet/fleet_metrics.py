@@ -8,7 +8,7 @@ from gpu_fryer.output.metrics import MetricSample, exposition, one_of
 
 def _points(fleet: Fleet) -> Iterator[MetricSample]:
     yield from one_of("fleet_verdict", fleet.summary.status)
-    for row in reversed(fleet.rows):  # so that a node's worst row has the last word
+    for row in reversed(fleet.rows):  # so that a node's worst row is set last
         yield from one_of("fleet_node_verdict", row.status, node=row.node)
         for found in row.findings:
             labels: dict[str, str | None] = {"code": found.code.value, "severity": found.severity}

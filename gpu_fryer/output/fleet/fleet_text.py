@@ -93,7 +93,7 @@ def _table(rows: Sequence[Sequence[str]], left_columns: int) -> Iterator[str]:
 
 
 def _histogram(counts: list[int]) -> str:
-    """Rounded up, so that one stray GPU shows."""
+    """Rounded up, so that a single GPU shows."""
     top = len(_BARS) - 1
     return "".join(_BARS[-(-count * top // max(counts))] for count in counts if len(counts) > 1)
 

@@ -56,6 +56,7 @@ def render(conclusion: Conclusion, evidence: Evidence, series: Series | None) ->
     return fill(
         "report.html",
         run=evidence.run,
+        node=text.node_name(evidence.run) if evidence.run else "an unknown node",
         verdict=verdict,
         results=results,
         banner=summary.banner(verdict),
@@ -87,7 +88,7 @@ class HtmlFile(FileSink):
             self._series.mark(conclude(evidence).verdict.findings)
 
     def write(self, conclusion: Conclusion, evidence: Evidence) -> None:
-        # matplotlib needs a folder to write to, and in a container this may be the only one.
+        # matplotlib needs a directory to write to, and in a container this may be the only one.
         self.path.parent.mkdir(parents=True, exist_ok=True)
         beside = self.path.parent if os.access(self.path.parent, os.W_OK) else None
         with tempfile.TemporaryDirectory(prefix=".gpu-fryer-", dir=beside) as scratch:

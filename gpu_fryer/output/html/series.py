@@ -55,7 +55,7 @@ class Series:
         return complete
 
     def mark(self, findings: list[Finding]) -> None:
-        """Note when each finding arose. One that has not stood is dropped."""
+        """Note when each finding arose. One that no longer applies is dropped."""
         for index, track in self.tracks.items():
             codes = [finding.code.value for finding in findings if finding.gpu_idx == index]
             track.marks = {code: track.marks.get(code, self.second) for code in codes}

@@ -10,8 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from gpu_fryer.output.text import THROTTLES, figure, printable, sparkline, who
-from gpu_fryer.records.conclusions import Finding
+from gpu_fryer.output.text import THROTTLES, figure, node_name, printable, sparkline, who
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.conclusions import Finding, status_of
 from gpu_fryer.records.events import Run, Sample
 
 STYLES = {
@@ -20,7 +21,7 @@ STYLES = {
     "inconclusive": "yellow",
     "unhealthy": "bold red",
 }
-_HEADINGS = ("GPU", "TFLOPS", "", "Power W", "Core", "Mem", "MHz", "Throttle", "Errs", "Worker")
+_HEADINGS = ("GPU", "TFLOPS", "", "Power W", "Core", "Mem", "MHz", "Throttle", "Errs", "State")
 _WIDTHS = (3, 6, 0, 9, 4, 4, 4, 11, 4, 10)
 MAX_SPARKS = 120
 
@@ -66,11 +67,23 @@ def _progress(run: Run, second: int, rows: Sequence[GpuLine], started: bool) -> 
     return grid
 
 
+def _state(row: GpuLine, findings: Sequence[Finding]) -> str:
+    """In words, as not everyone sees colour."""
+    its = [finding for finding in findings if finding.gpu_idx == row.sample.gpu_idx]
+    if any(finding.code is Code.GPU_LOST for finding in its):
+        return "LOST"
+    if any(finding.severity == "unhealthy" for finding in its):
+        return "FAILED"
+    if row.worker == "ready" and (row.sample.check or row.sample.nops):
+        return row.sample.check or "burn"
+    return "not tested" if row.worker == "waiting" and status_of(its) != "healthy" else row.worker
+
+
 def _gpus(rows: Sequence[GpuLine], findings: Sequence[Finding], width: int) -> Table:
     spark_width = max(width - sum(_WIDTHS) - len(_WIDTHS) + 1, 1)
     table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False)
     for heading, column_width in zip(_HEADINGS, _WIDTHS, strict=True):
-        left = heading in ("", "Throttle", "Worker")
+        left = heading in ("", "Throttle", "State")
         table.add_column(
             heading,
             width=column_width or spark_width,
@@ -95,9 +108,7 @@ def _gpus(rows: Sequence[GpuLine], findings: Sequence[Finding], width: int) -> T
                 "bold red" if sample.throttle_reason else "",
             ),
             Text(str(min(row.errors, 9999)), "bold red" if row.errors else ""),
-            (sample.check or "burn")
-            if row.worker == "ready" and (sample.check or sample.nops)
-            else row.worker,
+            Text(_state(row, findings), style),
         )
     return table
 
@@ -105,7 +116,7 @@ def _gpus(rows: Sequence[GpuLine], findings: Sequence[Finding], width: int) -> T
 def picture(frame: Frame, width: int, height: int) -> RenderableType:
     run, second, started, rows, findings, model = frame
     notice = "SIMULATED " * run.simulated + "DRILL " * bool(run.injected)
-    title = _line(f"{notice}gpu-fryer on {run.host}: {len(rows)} x {model}", "bold")
+    title = _line(f"{notice}gpu-fryer on {node_name(run)}: {len(rows)} x {model}", "bold")
     if len(rows) > height - 4:  # not all fit, so those with a finding come first
         named = {finding.gpu_idx for finding in findings}
         rows = sorted(rows, key=lambda row: row.sample.gpu_idx not in named)[: max(height - 4, 1)]

@@ -1,6 +1,6 @@
 """A short burn in every mode that the GPU has, on normal and on sparse data.
 
-A unit can be sound in one mode and wrong in another. Sparse data draws less power, which raises
+A unit can be right in one mode and wrong in another. Sparse data draws less power, which raises
 the clock and so tests the chip at another voltage.
 """
 

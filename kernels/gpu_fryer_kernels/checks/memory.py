@@ -1,6 +1,6 @@
 """The whole arena is written with data that depends on the address, and read back.
 
-Each lap sums every row and then inverts it, so every bit is held both ways. A row's sum is known
+Each pass sums every row and then inverts it, so every bit is held both ways. A row's sum is known
 in advance, so there is no second copy to read.
 """
 
@@ -24,8 +24,8 @@ from gpu_fryer_kernels.mismatch import WrongWord, bits, first_wrong_word
 _ROW_WORDS = 2048
 _CHUNK_BYTES = 2 * GIB
 _MIN_CHUNKS = 8
-# Writing a new pattern costs a third of a lap or more.
-_LAPS_PER_PATTERN = 64
+# Writing a new pattern costs a third of a pass or more.
+_PASSES_PER_PATTERN = 64
 # Odd, so that no two rows share a key, and with its bits spread over the word.
 _KEY_STEP = 0x2545F4914F6CDD1D
 
@@ -72,7 +72,7 @@ class _Read(NamedTuple):
     traffic_bytes: int
 
 
-class _MemoryPass:
+class _MemoryPasses:
     """One read stays in flight. A chunk is inverted only once its read has proved right."""
 
     def __init__(self, context: CheckContext, result: CheckResult) -> None:
@@ -145,16 +145,16 @@ class _MemoryPass:
 
 
 def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
-    deadline, sweep = time.monotonic() + order.seconds, _MemoryPass(context, result)
-    for lap in itertools.count():
-        if lap >= 2 and time.monotonic() > deadline:
+    deadline, passes = time.monotonic() + order.seconds, _MemoryPasses(context, result)
+    for number in itertools.count():
+        if number >= 2 and time.monotonic() > deadline:
             break
-        if lap % _LAPS_PER_PATTERN == 0:
-            sweep.write(order.seed + lap // _LAPS_PER_PATTERN)
-        for chunk in sweep.chunks:
-            sweep.read(chunk, inverted=lap % 2 == 1)
+        if number % _PASSES_PER_PATTERN == 0:
+            passes.write(order.seed + number // _PASSES_PER_PATTERN)
+        for chunk in passes.chunks:
+            passes.read(chunk, inverted=number % 2 == 1)
             yield
-        if lap == 0:  # its time includes the loading of CUDA's kernels
-            sweep.checked, sweep.traffic = Meter(), Meter()
-    sweep.collect()
-    result.bandwidths = {"checked": sweep.checked.bandwidth, "traffic": sweep.traffic.bandwidth}
+        if number == 0:  # its time includes the loading of CUDA's kernels
+            passes.checked, passes.traffic = Meter(), Meter()
+    passes.collect()
+    result.bandwidths = {"checked": passes.checked.bandwidth, "traffic": passes.traffic.bandwidth}

@@ -1,4 +1,4 @@
-"""A GPU played by the CPU: real products of small matrices, on the clock of a modelled card."""
+"""A GPU simulated on the CPU: real matmuls of small matrices, on the clock of a modelled card."""
 
 import time
 from typing import Any

@@ -15,9 +15,9 @@ from gpu_fryer_kernels.matmul.first_product import FirstProduct, rounding_limit
 from gpu_fryer_kernels.matmul.matrices import Matrices, row_sums
 from gpu_fryer_kernels.mismatch import Mismatch
 
-# A prime above the tile height: successive products move every row to another tile.
+# A prime above the tile height: successive matmuls move every row to another tile.
 SHIFT_STEP = 131
-# Even a slow GPU must finish several products in each second that is reported.
+# Even a slow GPU must finish several matmuls in each second that is reported.
 _MAX_PRODUCT_S = 0.2
 _BACK_OFF = 0.8
 
@@ -54,7 +54,7 @@ def allocate(device: Device, budget_bytes: int) -> tuple[torch.Tensor, int]:
 def calibrate(
     device: Device, arena: torch.Tensor, layout: layouts.Layout, seed: int
 ) -> tuple[Load, Mismatch | None]:
-    """Size the products to the GPU's speed, and see whether a shifted row keeps its bits."""
+    """Size the matmuls to the GPU's speed, and see whether a shifted row keeps its bits."""
     while True:
         matrices = Matrices(device, arena, layout)
         reference = FirstProduct(matrices, seed)

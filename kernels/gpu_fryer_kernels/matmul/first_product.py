@@ -1,4 +1,4 @@
-"""A seed's first product, as the measure of all that follow it."""
+"""A seed's first product, which all later ones are compared with."""
 
 import hashlib
 import math
@@ -21,7 +21,7 @@ def rounding_limit(layout: Layout, depth: int) -> float:
 
 
 class FirstProduct:
-    """Creating one queues new operands. Use it once a later mark has been reached."""
+    """Creating one queues new operands. Use it once a later event has been waited for."""
 
     def __init__(self, matrices: Matrices, seed: int, sparse: bool = False) -> None:
         self._matrices = matrices

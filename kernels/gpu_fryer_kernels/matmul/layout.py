@@ -70,6 +70,6 @@ def choose(precision: Precision, sm_count: int, arena_bytes: int) -> Layout:
 
 
 def brief(precision: Precision) -> Layout:
-    """Short products that still reach every SM, the same under any budget."""
+    """Short matmuls that still reach every SM, the same under any budget."""
     shape = Shape(2304, 2304, PRECISIONS[precision].short_k)
     return Layout(precision, shape, MIN_DEVICE_BYTES - WORKSPACE_BYTES)

@@ -1,4 +1,4 @@
-"""The load: products go round the arena, and each is checked after it has lain there a while.
+"""The matmul loop. Products fill the arena's slots in turn, and each is checked a second later.
 
 The host stays one batch ahead of the GPU, so the GPU never waits for it and the queue stays
 shallow. Only finished batches are counted.
@@ -40,7 +40,7 @@ class _Batch(NamedTuple):
 
 
 class MatmulLoop:
-    """The products of one seed in one precision. Call step() any number of times, then finish()."""
+    """The matmuls of one seed in one precision. Call step() any number of times, then finish()."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class MatmulLoop:
         self._submit(self._batch_size, len(due), verify)
 
     def finish(self) -> DeviceEvent:
-        """Check all that is left. Returns the mark up to which time has been counted."""
+        """Check all that is left. Returns the event up to which time has been counted."""
         while due := self._take(_MAX_CHECKS_PER_BATCH):
             self._submit(0, len(due), self._queue_checks(due))
         self._collect()
