@@ -20,6 +20,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        waits = {"burn", "cluster", "sweep", "terminal"}.intersection(item.fixturenames)
+        if waits and not item.get_closest_marker("smoke"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path, request):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -15,14 +15,17 @@ def broken(plan, folder, libraries):
 
 
 @pytest.mark.parametrize("seed", [3, 11, 16, 17, 18, 22, 27, 28, 36, 37])
+@pytest.mark.slow
 def test_the_promises_hold(seed, tmp_path, libraries):
     assert broken(faults.draw(faults.FAULTY, seed), tmp_path, libraries) == {}
 
 
+@pytest.mark.slow
 def test_the_outputs_agree_all_through_a_sequence_of_runs(tmp_path):
     assert list(sequences.breaches(4, tmp_path, steps=4)) == []
 
 
+@pytest.mark.slow
 def test_the_campaign_notices_a_wrong_verdict(tmp_path, libraries):
     misinformed = Plan("", 2, ["--inject=1:bitflip"], must_not_pass={0}, decisive=True)
     assert set(broken(misinformed, tmp_path, libraries)) == {

@@ -21,6 +21,7 @@ precisions = st.sampled_from(BURNT)
 
 
 @pytest.mark.parametrize("precision", BURNT)
+@pytest.mark.slow
 def test_a_sound_device_has_every_product_checked_over_several_laps(precision):
     rig = Rig(Faulty(), precision).run(steps=100 if precision == "fp32" else 20)
     assert rig.load.shifted

@@ -103,6 +103,7 @@ def test_a_wrong_copy_is_put_down_to_its_direction():
     assert [(found.where, found.offset) for found in rig.mismatches] == [("a copy to the host", 56)]
 
 
+@pytest.mark.smoke
 def test_the_shortest_run_does_each_default_check_once_and_the_burn_keeps_its_figures(burn):
     done = burn(10, "--simulate", 8).finish()
     assert (done.status, done.codes()) == ("healthy", set())
@@ -116,6 +117,7 @@ def test_the_shortest_run_does_each_default_check_once_and_the_burn_keeps_its_fi
     assert not any(gpu["check"] for line in done.of_type("progress")[:6] for gpu in line["gpus"])
 
 
+@pytest.mark.smoke
 def test_a_fault_in_each_check_is_caught_by_that_check_on_that_gpu_alone(burn):
     caught = {
         "memory": "MemoryMismatch",

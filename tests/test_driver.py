@@ -185,7 +185,8 @@ def test_a_link_that_is_equally_narrow_on_all_cards(burn, driver, host, slot_kno
 @pytest.mark.parametrize(
     ("error", "code"), [(999, "GpuLost"), (15, "GpuLost"), (16, "ResetRequired")]
 )
-@pytest.mark.parametrize("call", ["all", "celsius", "uncorrected"])
+@pytest.mark.parametrize("call", ["all", "celsius", "uncorrected", "nvlinks"])
+@pytest.mark.slow
 def test_a_gpu_whose_handle_or_calls_keep_failing_is_unhealthy(driver, call, error, code):
     driver.add().add(**{call: f"!{error}"})
     assert status("--nvml-lib-path", driver.library) == (1, {(1, code)})
@@ -217,6 +218,7 @@ _UP = {"fabric_state": 3, "fabric_status": 0, "fabric_mask": 0x1AA, "fabric_summ
         ({"fabric_summary": 3}, "FabricDegraded"),
     ],
 )
+@pytest.mark.slow
 def test_the_fabric_is_judged_once_it_has_had_time_to_start(driver, host, answers, code):
     flags = ["--nvml-lib-path", driver.add(**_UP | answers).library, *host.flags]
     host.write("proc/uptime", "90000.00 0.00\n")
@@ -247,12 +249,16 @@ _A100 = {"name": "NVIDIA A100-SXM4-80GB", "nvlinks": 12}
         (_A100, [4] * 2, "WeakLink"),
         (_A100, [0] * 2, "WeakLink"),
         ({"name": "Tesla V100-SXM2-16GB", "nvlinks": 6}, [4, 5], "WeakLink"),
+        ({"name": "Tesla V100-SXM2-16GB", "nvlinks": 6}, [6] * 7 + [5], "NvlinkDown"),
+        ({"name": "Tesla V100-SXM2-16GB", "nvlinks": 6}, [6, 6, 6, 0], "NvlinkDown"),
+        ({"name": "NVIDIA H800", "nvlinks": 8}, [6] * 2, "WeakLink"),
         *(
             ({"name": name, "virtualization": 0}, [16] * 4, "NvlinkDown")
             for name in ("NVIDIA GB200", "NVIDIA GB300", "NVIDIA B300 SXM6 AC")
         ),
     ],
 )
+@pytest.mark.slow
 def test_nvlinks_that_all_gpus_lack(driver, host, answers, links_up, code):
     for up in links_up:
         driver.add(**{"virtualization": 1, "nvlinks_up": up} | answers)

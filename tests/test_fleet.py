@@ -323,6 +323,8 @@ def test_a_node_with_fewer_gpus_than_its_like_does_not_pass(run, codes):
         ("clush: gpu[02-03] (2): exited with exit code 255", ["gpu02", "gpu03"]),
         ("clush: far: command timeout", ["far"]),
         ("gpu02 | UNREACHABLE! => {", ["gpu02"]),
+        ("\x1b[1;31mgpu02 | UNREACHABLE! => {", ["gpu02"]),
+        ("ssh: connect to host gpu02 port 22: No route to host", ["gpu02"]),
         ("10.0.0.7 | FAILED | rc=127 >>", ["10.0.0.7"]),
         ('fatal: [gpu02.example.org]: UNREACHABLE! => {"changed": false}', ["gpu02.example.org"]),
         ("[2] 10:00:01 [FAILURE] gpu02 Exited with error code 255", ["gpu02"]),

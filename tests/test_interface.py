@@ -66,6 +66,7 @@ def test_precisions_take_turns(burn):
 @pytest.mark.parametrize(
     ("extra", "exit_code"), [([], 0), (["--inject", "1:bitflip@2"], 1), (["--memory", "200G"], 3)]
 )
+@pytest.mark.slow
 def test_closing_lines_follow_the_exit_code(extra, exit_code):
     done = run(10, "--simulate", 2, *extra)
     assert (done.returncode, done.stderr) == (exit_code, "")
@@ -154,6 +155,7 @@ def test_outside_text_stays_text(driver):
 
 
 @pytest.mark.parametrize("stdout", ["closed", "full", "never read"])
+@pytest.mark.slow
 def test_a_broken_stdout_costs_neither_the_exit_code_nor_the_record(stdout, tmp_path):
     reader, writer = os.pipe()
     if stdout == "closed":

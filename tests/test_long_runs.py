@@ -24,6 +24,7 @@ def with_events(events, at):
     ("hours", "names", "slow_s", "share", "codes"),
     [
         (24, [UNLISTED], (10 * HOUR, 14 * HOUR), 0.5, {"SpeedFell"}),
+        (2, [UNLISTED], (0, 600), 0.5, {"SpeedFell"}),
         (2, [UNLISTED], (HOUR, HOUR + 600), 0.05, {"SpeedFell"}),
         (2, [UNLISTED] * 2, (HOUR, 2 * HOUR), 0.81, {"LowFlops"}),
         (1, [LISTED], (600, 660), 0.78, {"SpeedFell"}),
@@ -127,6 +128,13 @@ def test_a_soak_gets_the_verdict_of_the_minute_that_it_repeats(odd, lasts_s, rep
         return judge(events).status
 
     assert verdict(60) == verdict(180 * repeats)
+
+
+def test_sensors_that_answer_rarely_for_a_while_are_no_pass():
+    def read(second, gpu):
+        return sample(gpu, sensors_answered=not 600 < second < 700 or second % 5 == 0)
+
+    assert findings(stream(HOUR, [LISTED], read)) == {(0, "ShortEvidence")}
 
 
 def _state(fabric, links):

@@ -51,9 +51,10 @@ def test_sixteen_gpus_fit_80_by_24_and_survive_a_resize(terminal):
     shown = term.until("GPU 5 WrongResult.*GPU 7 Throttling")
     assert re.search(r"burn +━.* left", shown)
     rows = re.findall(
-        r"^ *(\d+) +68\d\.\d ▇+ +698/700 +\d+° +\d+° 1335 (.*?) +(\d) burn", shown, re.M
+        r"^ *(\d+) +68\d\.\d ▇+ +698/700 +\d+° +\d+° 1335 (.*?) +(\d) (\w+)", shown, re.M
     )
     assert [int(row[0]) for row in rows] == list(range(16))
+    assert [row[3] for row in rows[4:8]] == ["burn", "FAILED", "burn", "FAILED"]
     assert (rows[5][2], rows[7][1]) == ("1", "Thermal HW")
 
     term.resize((10, 40))

@@ -283,6 +283,15 @@ def test_a_failed_card_that_vanishes_keeps_the_node_unhealthy(burn, driver, tmp_
     assert status(*driver.flags, *state) == (0, {(None, "GpuGone")})
 
 
+def test_a_card_that_was_dead_during_a_burn_is_remembered(burn, driver, tmp_path):
+    flags = [*driver.add(2).flags, "--state-dir", tmp_path]
+    burn(10, *flags).finish()
+    driver.set(1, all="!999")
+    assert burn(10, *flags).finish().statuses == ["healthy", "unhealthy"]
+    driver.set(1, all=None)
+    assert status(*flags) == (1, {(1, "FailedEarlier")})
+
+
 def test_status_is_not_ok_after_a_burn_that_could_not_work_on_a_gpu(burn, driver, tmp_path):
     flags = driver.add().flags
     (tmp_path / "torch.py").write_text("raise ImportError('broken')")

@@ -8,6 +8,7 @@ import pytest
 from running import run, status
 
 
+@pytest.mark.slow
 def test_a_busy_node_is_judged_on_the_drivers_state_with_no_worker(driver):
     driver.add(processes=3, generation=1).add(field_230=1).add(nvlinks_up=0).add(mask=0x80)
     flags = ["--nvml-lib-path", driver.library]
@@ -26,6 +27,7 @@ def test_a_busy_node_is_judged_on_the_drivers_state_with_no_worker(driver):
         ({"celsius": "block"}, (3, 3, 2), "UNKNOWN"),
     ],
 )
+@pytest.mark.slow
 def test_each_format_has_its_consumers_exit_codes(driver, answers, exit_codes, word):
     flags = ["--nvml-lib-path", driver.add(**answers).library]
     text, nagios, npd = (run("status", "--format", f, *flags) for f in ("text", "Nagios", "npd"))

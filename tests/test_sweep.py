@@ -291,7 +291,7 @@ def test_a_wrong_command_submits_nothing(cluster, out):
         done = slurm.sweep(out, *arguments)
         assert done.exit_code == 2 and cause in done.stderr, done.stderr
     assert not out.exists() and not slurm.jobs()
-    assert "not a sweep's folder" in run("cancel", out).stderr
+    assert "not a sweep's directory" in run("cancel", out).stderr
     assert "not on the PATH" in run("sweep", *ALL, "--out", out, env={"PATH": ""}).stderr
 
 

@@ -25,8 +25,8 @@ def sweep(request, driver, tmp_path):
     """The shipped command, shortened, on the stub's GPUs."""
     text = (ROOT / "container" / request.param).read_text()
     words = re.search("/usr/local/bin/gpu-fryer (.*)", text)[1].split()
-    words += [*driver.flags, "--prometheus", tmp_path / "gpu.prom"]
-    return lambda: run(*words, env=os.environ | {"GPU_FRYER_DURATION": "10"})
+    words += ["--prometheus", tmp_path / "gpu.prom"]
+    return lambda: run(*words, *driver.flags, env=os.environ | {"GPU_FRYER_DURATION": "10"})
 
 
 def test_a_sweep_is_silent_on_a_healthy_node_and_leaves_a_busy_one_alone(sweep, driver, tmp_path):
@@ -53,6 +53,7 @@ def test_a_sweep_is_silent_on_a_healthy_node_and_leaves_a_busy_one_alone(sweep, 
     assert "GpuGone" in sweep().stdout
 
 
+@pytest.mark.slow
 def test_with_no_writable_home_a_quiet_pass_prints_nothing_and_a_failure_names_no_record(tmp_path):
     (tmp_path / "state").touch()
     done = run(10, "--simulate", 1, "--quiet")

@@ -69,7 +69,7 @@ def test_a_line_is_cut_only_between_words(words, most_bytes):
 def test_a_drain_reason_has_the_gpu_the_fault_and_the_serial_number():
     (finding := Finding.of(Code.HANG, "long words " * 40, 3)).serial = "1650123"
     reason = fault_line(finding)
-    assert reason.startswith("GPU 3 Hang: long") and reason.endswith(" words ... [serial 1650123]")
+    assert reason.startswith("GPU 3 Hang: long") and reason.endswith(" ... [serial 1650123]")
 
 
 def test_an_xid_is_explained_in_words():

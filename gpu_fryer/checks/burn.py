@@ -3,6 +3,7 @@
 Speed is judged only while the GPU had work queued and no other process was using it.
 """
 
+import itertools
 import math
 
 from gpu_fryer.checks.spec import CheckSpec, Coverage, Findings
@@ -155,22 +156,27 @@ def _fell(gpu: GpuEvidence, evidence: Evidence) -> Findings:
     small = (gpu.info.default_power_limit_w or math.inf) <= limits.SMALL_CARD_W
     max_fall = limits.MAX_FALL_OF_SMALL_CARDS if small else limits.MAX_FALL
 
-    def least(first: Rate, first_limit_w: float | None, limit_w: float | None) -> float:
-        return (1 - max_fall) * power_share(limit_w, first_limit_w) * _measured(first)
+    def floor(best: Span, limit_w: float | None) -> float:
+        return (1 - max_fall) * power_share(limit_w, best.power_limit_w) * best.flops
 
     for precision, tally in gpu.speeds.items():
         early, late = tally.early_and_late() or (Speed(), Speed())
-        what = f"{precision} fell from {_tflops(early.overall.flops)} early in the run to"
-        limit = f"(limit {max_fall:.0%})"
-        for span in filter(None, (tally.dip, tally.slowest_stretch)):
-            if span.flops < least(early.own, early.power_limit_w, span.power_limit_w):
-                when = f"by second {span.end_s}"
-                yield Code.SPEED_FELL, f"{what} {_tflops(span.flops)} {when} {limit}"
+        first = Span(_measured(early.own), early.power_limit_w, limits.SETTLE_S + tally.window_s)
+        spans = (
+            filter(None, (first, tally.fastest_stretch)),
+            filter(None, (tally.dip, tally.slowest_stretch)),
+        )
+        for best, span in itertools.product(*spans):
+            if span.flops < floor(best, span.power_limit_w):
+                what = f"{precision} ran at {_tflops(span.flops)} by second {span.end_s}"
+                against = f"{_tflops(best.flops)} by second {best.end_s}"
+                yield Code.SPEED_FELL, f"{what}, and at {against} (limit {max_fall:.0%})"
                 break
         else:
-            floor = least(early.overall, early.power_limit_w, late.power_limit_w)
-            if _below(late.overall, floor) and not _below(late.own, floor):
-                yield _contended(gpu, f"{what} {_tflops(late.overall.flops)} at the end {limit}")
+            least = floor(first._replace(flops=_measured(early.overall)), late.power_limit_w)
+            if _below(late.overall, least) and not _below(late.own, least):
+                what = f"{precision} fell from {_tflops(early.overall.flops)} to"
+                yield _contended(gpu, f"{what} {_tflops(late.overall.flops)}")
 
 
 def _drifted(gpu: GpuEvidence, evidence: Evidence) -> Findings:

@@ -38,15 +38,15 @@ def links(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         ((o.driver.most.get("nvlinks_up", 0), o.index) for o in evidence.same_model(gpu)),
         default=(0, 0),
     )
-    model_up = reference_for(info).nvlinks
+    model_up, cards = reference_for(info).nvlinks, len(evidence.cards or evidence.gpus)
     if up < most_up:
         against, by_design = f"it had {most_up}", False
     elif up < peer_up:
         unbridged = not up and _BRIDGED.search(info.name or "")
-        part_of_a_mesh = info.virtualization and _MESHED.search(info.name or "")
+        partial = info.virtualization and cards < (_FULL_BOARD_GPUS if up else _SWITCHLESS_GPUS)
+        part_of_a_mesh = partial and _MESHED.search(info.name or "")
         against, by_design = f"GPU {peer} has {peer_up}", bool(unbridged or part_of_a_mesh)
     elif up < model_up:
-        cards = len(evidence.cards or evidence.gpus)
         if info.virtualization and not up and cards == 1:  # it has nothing to be linked to
             return
         if not up and evidence.just_booted:  # an A100 does not report its fabric's state
@@ -54,6 +54,8 @@ def links(gpu: GpuEvidence, evidence: Evidence) -> Findings:
             return
         against = f"its model has {model_up}"
         by_design = bool(info.virtualization) and _part_of_a_board(gpu, up, model_up, cards)
+    elif up and not model_up and (down := driver.least.get("nvlinks_down")):
+        against, by_design = f"{down} more are down", True  # some models leave links unused
     else:
         return
     # With no switch between them, its links to a card in MIG mode are off too.

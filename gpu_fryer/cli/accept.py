@@ -22,7 +22,7 @@ from gpu_fryer.sweep.directory import SweepDirectory
 from gpu_fryer.sweep.launcher import Launcher
 from gpu_fryer.sweep.progress import SweepProgress
 
-_OURS = ("out", "nodes", "nodes_file", "reservation")
+_OURS = ("out", "nodes", "nodes_file", "reservation", "rerun")
 
 
 @click.command(
@@ -47,7 +47,12 @@ def command(names: list[str], out: Path, burn_arguments: tuple[str, ...], **opti
         acceptance.reserve()
     except (slurm.SlurmError, OSError) as error:
         raise BadCommand(f"{hostlist.fold(names)} cannot be reserved: {error}") from error
-    options |= {"nodes": [names], "nodes_file": None, "reservation": acceptance.reservation}
+    options |= {
+        "nodes": [names],
+        "nodes_file": None,
+        "rerun": False,
+        "reservation": acceptance.reservation,
+    }
     try:
         return _accept(acceptance, out, list(burn_arguments), options, progress)
     except slurm.SlurmError as error:

@@ -37,7 +37,7 @@ def command(accepted: Path | None, accepted_by: str) -> int:
     if not (node := os.environ.get("SLURMD_NODENAME")):
         raise BadCommand("SLURMD_NODENAME is not set: slurm-hook is for slurmd to run")
     if accepted:
-        if why := clear_earlier_faults(accepted, node, accepted_by):
+        if why := clear_earlier_faults(accepted, node, accepted_by, print_error):
             print_error(why)
         return EXIT_REFUSED if why else 0
     hook, context = Hook(node, _log), os.environ.get("SLURM_SCRIPT_CONTEXT")

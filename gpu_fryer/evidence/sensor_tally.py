@@ -17,6 +17,7 @@ class SensorTally:
         self._burning_s = 0
         self.answered_s = self.silent_s = self.longest_silence_s = 0
         self.stats = {name: RunningStats() for name, spec in SENSORS.items() if spec.title}
+        self.unanswered_s = WorstWindow()
         self.too_hot_s, self.low_clock_s = WorstWindow(), WorstWindow()
         self.power_readable = self.clock_readable = False
         # The burn's own figures. Power and clock are from its settled seconds only.
@@ -38,8 +39,9 @@ class SensorTally:
     def add(self, sample: Sample, second: int, fed_s: float) -> None:
         self.answered_s += sample.sensors_answered
         self.silent_s = 0 if sample.sensors_answered else self.silent_s + 1
-        if self.silent_s > self.longest_silence_s:
-            self.longest_silence_s = self.silent_s
+        if self.silent_s:
+            self.longest_silence_s = max(self.silent_s, self.longest_silence_s)
+            self.unanswered_s.add(second)
         burning = fed_s > 0.5 and not sample.check
         self._burning_s = self._burning_s + 1 if burning else 0
         for name, stats in self.stats.items():

@@ -84,6 +84,7 @@ class SpeedTally:
         self.dip: Span | None = None
         """The median second of its slowest window after the first."""
         self.slowest_stretch: Span | None = None
+        self.fastest_stretch: Span | None = None
         self.lags: dict[int, Lag] = {}
         """By the peer's index."""
         self._early: list[tuple[Work, Sample]] = []
@@ -144,6 +145,8 @@ class SpeedTally:
         )
         if not self.slowest_stretch or span.flops_per_watt < self.slowest_stretch.flops_per_watt:
             self.slowest_stretch = span
+        if not self.fastest_stretch or span.flops > self.fastest_stretch.flops:
+            self.fastest_stretch = span
         return span
 
 

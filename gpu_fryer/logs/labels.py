@@ -14,13 +14,14 @@ _MAX_LABELS = 100_000
 _LABEL = re.compile(rb"\[(pod/[^\]]+)\] | *([\w.-]{1,253})(?:: | +\| )")
 # Launchers differ in how they report a node that failed, but they use the same few words.
 FAILURE = re.compile(
-    rb"FAILED|(?i:unreachable|failure|exited|killed|timed out|timeout|refused)(?![=\w])"
+    rb"FAILED|(?i:unreachable|failure|exited|killed|timed? ?out|refused|no route|resolve)(?![=\w])"
 )
 _SUBJECT = re.compile(
     rb"^(?:\S+: (?:error: )?(?!error: )\[?([\w.-]+)\]?: |([\w.-]+) +\| )| on ([\w.-]+)$"
 )
 _NO_NODES = {b"error", b"warning", b"warn", b"info", b"debug", b"fatal"}
 _WORD = re.compile(rb"[\w.-]+(?:\[[\d,-]+\][\w.-]*)?")
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 _HEAD_BYTES = 300
 
 
@@ -47,7 +48,7 @@ class LogLabels:
         return label
 
     def note_if_a_failure(self, line: bytes, label: bytes = UNLABELLED) -> None:
-        head = line[:_HEAD_BYTES]
+        head = _COLOUR.sub(b"", line[:_HEAD_BYTES])
         failed = FAILURE.search(head) or tails.FAILED_IN_TEXT.match(head)
         if failed and len(self._failures) < _MAX_LABELS:
             self._failures.append((label, head.strip()))

@@ -35,7 +35,8 @@ def _last_burn(verdict: Verdict) -> str:
     if len(burns) < len(verdict.gpus):
         return "not all have a burn on record"
     last = max(burns, key=lambda burn: (burn.status != "healthy", burn.age_s))
-    return f"last burn {last.status}, {timedelta(seconds=last.age_s)} ago"
+    cleared = " (since cleared)" if last.status == "unhealthy" else ""
+    return f"last burn {last.status}{cleared}, {timedelta(seconds=last.age_s)} ago"
 
 
 def _one_line(verdict: Verdict) -> str:

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpu_fryer.evidence.run import Evidence
+from msgspec.structs import replace
+
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.output.sink import Sink, Warn
-from gpu_fryer.records.events import FaultSeen, Observation, Progress
+from gpu_fryer.records.events import FaultSeen, Gpu, Observation, Progress
 from gpu_fryer.state.history import History, history_entry_of
 from gpu_fryer.state.last_burns import LastBurns
 from gpu_fryer.state.store import Store
 from gpu_fryer.verdict.judge import conclude
-from gpu_fryer.verdict.standing_faults import outcome_of
+from gpu_fryer.verdict.standing_faults import GpuOutcome, outcome_of
 
 # Faults are entered as they are seen, and anything else this often.
 _EVERY_S = 5
@@ -41,11 +43,22 @@ class StateWriter(Sink):
                 self._attempt(partial(self._last_burns.enter, gpu.info, outcome, gpu.run.record))
                 status = "unhealthy" if outcome.faults else judged.status
                 points.append((judged.uuid, history_entry_of(gpu, status, verdict.findings)))
+            elif not judged.uuid and outcome.faults and self._entered.get(judged.gpu_idx) != key:
+                self._entered[judged.gpu_idx] = key
+                infos = [each.info for each in evidence.gpus.values()]
+                self._attempt(partial(self._enter_unidentified, gpu, outcome, infos))
         if points and evidence.cards is not None and not self._cards_entered:
             self._cards_entered = True
             self._attempt(partial(self._last_burns.enter_cards, evidence.cards))
         for uuid, point in points:  # after all the verdicts, which matter more if time runs out
             self._attempt(partial(self._history.enter, uuid, point))
+
+    def _enter_unidentified(self, gpu: GpuEvidence, outcome: GpuOutcome, infos: list[Gpu]) -> None:
+        """A dead card gives no UUID. It is known if the last burn had just that many more cards."""
+        uuids = self._last_burns.unidentified({info.mig_parent or info.uuid for info in infos})
+        if len(uuids) == len(unknown := [info.index for info in infos if not info.uuid]):
+            info = replace(gpu.info, uuid=uuids[unknown.index(gpu.index)])
+            self._last_burns.enter(info, outcome, gpu.run.record)
 
     def _attempt(self, job: Callable[[], None]) -> None:
         """One GPU's unwritable file must not cost the others their entries."""

@@ -37,6 +37,7 @@ _HEALTHY_STATE = DriverState(
     nvlinks_down=0,
     nvlink_errors=0,
     nvlink_recoveries=0,
+    fabric="up",
     xids_watched=True,
 )
 _DOUBLE_BIT_XID = 48

@@ -1,9 +1,11 @@
 """The part of `accept` that runs on a node that has passed: clearing its earlier faults."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from gpu_fryer import hostlist
 from gpu_fryer.logs.reader import Reader
+from gpu_fryer.output.text import full_uuid
 from gpu_fryer.slurm import drain_policy, probes
 from gpu_fryer.state import clearing
 from gpu_fryer.state.history import History
@@ -12,7 +14,9 @@ from gpu_fryer.state.store import Store
 from gpu_fryer.verdict.standing_faults import Standing
 
 
-def clear_earlier_faults(records: Path, node: str, user: str) -> str | None:
+def clear_earlier_faults(
+    records: Path, node: str, user: str, say: Callable[[str], None]
+) -> str | None:
     """Those of the GPUs that passed, in the hook's state directory and the burn's. Returns why the
     node must stay drained."""
     attempts = (path for path in records.iterdir() if path.name.rsplit(".", 2)[0] == node)
@@ -40,7 +44,8 @@ def clear_earlier_faults(records: Path, node: str, user: str) -> str | None:
             targets += clearing.node_targets(now, last_burns) if len(gpus) == len(now.gpus) else []
             for target in targets:
                 kept = target._replace(remembers_bit_errors=True)
-                clearing.clear(kept, reason, last_burns, history)
+                if codes := clearing.clear(kept, reason, last_burns, history):
+                    say(f"cleared {', '.join(codes)} on {full_uuid(target.uuid)}")
         except OSError as error:
             return f"{store.directory} cannot be changed ({error.strerror}): run accept as root"
     after = probes.status()

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -160,6 +160,11 @@ class LastBurns:
                 )
                 missing[uuid] = entry.faults[0] if entry and entry.faults and not replaced else None
         return missing
+
+    def unidentified(self, identified: Collection[str | None]) -> list[str]:
+        """The cards of the last burn that are not among these."""
+        before = self._store.read(self._cards_name, Cards)
+        return [uuid for uuid in (before.uuids if before else []) if uuid not in identified]
 
     def missing_with_faults(self, listed: Listed) -> list[str]:
         missing = self._missing(self._store.read(self._cards_name, Cards), listed)

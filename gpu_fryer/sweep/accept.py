@@ -8,8 +8,6 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from gpu_fryer import hostlist
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.files import replace_file
@@ -17,7 +15,6 @@ from gpu_fryer.fleet.rows import NodeRow
 from gpu_fryer.logs.tails import tail_of
 from gpu_fryer.output.text import drill_mark
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.conclusions import status_of
 from gpu_fryer.slurm import commands as slurm
 from gpu_fryer.slurm.drain_policy import REASON_PREFIX, stays_drained
 from gpu_fryer.slurm.hook import RESERVATION_PREFIX
@@ -57,7 +54,7 @@ class Acceptance:
             if SweepDirectory.holds_a_sweep(self._out):
                 raise BadCommand(f"{self._out} already holds a sweep. Use a new directory.")
             nodes = slurm.nodes(self._nodes).values()
-            lines = [f"{node.name} {node.reason}\n" for node in nodes if node.is_drained]
+            lines = [f"{node.name} {node.reason}\n" for node in nodes if node.is_out_of_service]
             replace_file(self._before_file, "".join(lines).encode(), durable=True)
             slurm.reserve(self.reservation, self._nodes, pwd.getpwuid(os.getuid()).pw_name)
         elif not self._before_file.exists():
@@ -71,12 +68,14 @@ class Acceptance:
         for node in (
             slurm.nodes(self._nodes).values() if not SweepDirectory.holds_a_sweep(self._out) else ()
         ):
-            if node.is_drained and node.name in self._before:
+            if node.is_out_of_service and node.name in self._before:
                 slurm.resume(node.name)
 
     def admit(self, directory: SweepDirectory, rows: Sequence[NodeRow]) -> list[NodeRow]:
         """Clear the earlier faults of the nodes that passed, and drain the others again."""
-        passed = {row.node: row for row in map(_without_earlier_faults, rows) if self._passed(row)}
+        passed = {
+            row.node: row for row in map(outcome.without_earlier_faults, rows) if self._passed(row)
+        }
         refusals = (
             self._clear_faults(directory, [row for row in rows if row.node in passed])
             if passed
@@ -84,6 +83,9 @@ class Acceptance:
         )
         for node, why in refusals.items():
             passed[node].find(Code.NOT_ACCEPTED, why)
+        for job in directory.state.jobs:
+            job.accepted = job.node in passed and job.node not in refusals
+        directory.save()
         rows = [passed.get(row.node, row) for row in rows]
         reasons = {node: REASON_PREFIX + why for node, why in refusals.items()}
         for row in rows:
@@ -126,6 +128,9 @@ class Acceptance:
         path = self._out / f".clearing-{os.urandom(3).hex()}"
         directory = planning.start(path, nodes, request, slurm.nodes())
         Launcher(directory, _OnlyNotes(json=False, redraws=False)).run()
+        for job in directory.state.jobs:
+            for line in tail_of(directory.log_of(job)) if job.state == "COMPLETED" else ():
+                self._note(f"{job.node}: {line.removeprefix(REASON_PREFIX)}")
         return {
             job.node: "".join(tail_of(directory.log_of(job))[-1:]).removeprefix(REASON_PREFIX)
             or f"the job that clears its earlier faults is {job.state}"
@@ -154,11 +159,3 @@ class Acceptance:
 
     def states(self) -> list[slurm.Node]:
         return sorted(slurm.nodes(self._nodes).values(), key=lambda n: hostlist.natural(n.name))
-
-
-def _without_earlier_faults(row: NodeRow) -> NodeRow:
-    findings = [finding for finding in row.findings if finding.code is not Code.FAILED_EARLIER]
-    if status_of(findings) != "healthy":
-        return row
-    gpus = [replace(gpu, status="healthy") for gpu in row.gpus]
-    return replace(row, status="healthy", findings=findings, gpus=gpus)

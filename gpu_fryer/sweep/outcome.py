@@ -13,7 +13,7 @@ from gpu_fryer.logs.tails import tail_of
 from gpu_fryer.output.one_line import fault_line
 from gpu_fryer.processes import signal_name
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.conclusions import EXIT_CODES
+from gpu_fryer.records.conclusions import EXIT_CODES, status_of
 from gpu_fryer.sweep.directory import SweepDirectory
 from gpu_fryer.sweep.sweep_state import FORGOTTEN, Job
 
@@ -46,7 +46,7 @@ def _row(directory: SweepDirectory, job: Job, recorded: NodeRow | None) -> NodeR
         row.last_lines = tail_of(directory.log_of(job))
     if job.earlier_fault and row.status != "unhealthy" and not _clears_earlier(directory, job, row):
         row.find(Code.FAILED_EARLIER, job.earlier_fault)
-    return row
+    return without_earlier_faults(row) if job.accepted else row
 
 
 def _clears_earlier(directory: SweepDirectory, job: Job, row: NodeRow) -> bool:
@@ -98,3 +98,11 @@ def _job_summary(
 def fault_of(row: NodeRow) -> str | None:
     """The first thing that makes it unhealthy."""
     return fault_line(row.findings[0]) if row.status == "unhealthy" else None
+
+
+def without_earlier_faults(row: NodeRow) -> NodeRow:
+    findings = [finding for finding in row.findings if finding.code is not Code.FAILED_EARLIER]
+    if status_of(findings) != "healthy":
+        return row
+    gpus = [replace(gpu, status="healthy") for gpu in row.gpus]
+    return replace(row, status="healthy", findings=findings, gpus=gpus)

@@ -53,6 +53,8 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     node_state: str | None = None
     earlier_fault: str | None = None
     drained: bool = False
+    accepted: bool = False
+    """Whether `accept` has cleared the node's earlier faults."""
 
     @property
     def over(self) -> bool:

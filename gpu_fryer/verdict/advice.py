@@ -41,6 +41,9 @@ def advise(findings: list[Finding], standing: dict[int, Standing], evidence: Evi
                 else ""
             )
             finding.command = _burn_command(needed, gpu)
+            if needed.min_tflops:
+                clear = _clear_command(gpu.run, f"GPU-{gpu.info.mig_parent or gpu.info.uuid}")
+                finding.action += f" If --min-tflops was a mistake, run `{clear}`."
             finding.action += f" The fault stands until this passes{how}: {finding.command}"
         elif finding.code is Code.FAILED_EARLIER and evidence.run:
             finding.command = _clear_command(evidence.run, "--node")

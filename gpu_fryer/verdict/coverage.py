@@ -39,8 +39,13 @@ def shortfall(gpu: GpuEvidence, run: Run, evidence: Evidence) -> str | None:
     ):
         if seconds < (needed_s := limits.MIN_EVIDENCE_SHARE * of_s):
             return f"there is {seconds:.1f} s of {what}, and a pass needs {needed_s:.1f} s"
-    if run.burn_s and gpu.idle_s.most > (1 - limits.MIN_EVIDENCE_SHARE) * limits.WINDOW_S:
-        return f"it had no work for {gpu.idle_s.most:.0f} s of one minute"
+    gaps = {
+        "work": gpu.idle_s.most * bool(run.burn_s),
+        "sensor data": gpu.sensors.unanswered_s.most,
+    }
+    for what, gap_s in gaps.items():
+        if gap_s > (1 - limits.MIN_EVIDENCE_SHARE) * limits.WINDOW_S:
+            return f"it had no {what} for {gap_s:.0f} s of one minute"
     for load in gpu.setup.loads if gpu.setup and run.burn_s else []:
         if load.precision not in gpu.speeds:
             return f"it did no work in {load.precision}"

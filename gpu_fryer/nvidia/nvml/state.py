@@ -60,9 +60,10 @@ def _read(query: NvmlQuery, xids_watched: bool) -> DriverState:
     link_query, with_links = NvmlQuery(query.handle), replace(state)
     nvlink.read_links(link_query, with_links)
     nvlink.read_fabric(link_query, with_links)
-    state = state if link_query.failure else with_links
-    if link_query.failure:
+    if link_query.failure or link_query.fault:
         query.errors += link_query.errors
+    else:
+        state = with_links
     state.error = query.failure
     return state
 
