@@ -15,18 +15,19 @@ import click
 
 import long_record
 import reading
+from hardware import Hardware
 from observing import observe
-from reading import NodeRow, cost
+from reading import Row, cost
 
-PARTS = ("help", "burn", "status", "reading", "fleet", "sweep")
+PARTS = ("help", "burn", "status", "node", "reading", "fleet", "sweep")
 
 
-def helps() -> Iterator[NodeRow]:
+def helps() -> Iterator[Row]:
     for name in ("", "status", "report", "history", "sweep", "cancel"):
         yield f"`{name} --help`".replace("` ", "`"), cost(*name.split(), "--help", times=9), "0.3 s"
 
 
-def burns(flags: list[str]) -> Iterator[NodeRow]:
+def burns(flags: list[str]) -> Iterator[Row]:
     for options in (["--use-bf16"], ["--use-fp8"], ["--use-fp32"], ["--memory", "2G"]):
         for seconds in (10, 60):
             seen = observe(seconds, *options, *flags)
@@ -35,13 +36,35 @@ def burns(flags: list[str]) -> Iterator[NodeRow]:
             yield name, f"{seen.wall_s:.1f} s{speed}", f"{seconds + 4} s"
 
 
-def statuses(flags: list[str], folder: Path) -> Iterator[NodeRow]:
+def statuses(flags: list[str], folder: Path) -> Iterator[Row]:
     for each in [["--simulate", count] for count in ("1", "8", "64")] if flags else [[]]:
         yield (
             f"`status {' '.join(each)}`",
             cost("status", "--state-dir", folder, *each, times=9),
             "",
         )
+
+
+def nodes(folder: Path) -> Iterator[Row]:
+    """A fifth of the kernel's lines are Xids of crashed jobs."""
+    lines = [
+        "NVRM: Xid (PCI:0000:13:00): 31, pid=81234, name=python, Ch 00000008, MMU Fault: FAULT_PDE",
+        *["audit: type=1400 apparmor=ALLOWED operation=open profile=/usr/sbin/sssd pid=1234"] * 4,
+    ]
+    for times, target in ((1, "0.5 s"), (10, "linear")):
+        hardware = Hardware(folder / f"host{times}").gpus(range(8))
+        for number in range(32 * times):
+            hardware.nic(f"mlx5_{number}", f"0000:{0x80 + number // 4:02x}:{number % 4:02x}.0")
+        for number in range(400 * times - len(hardware.functions)):
+            hardware.function(f"0009:{number // 32:02x}:{number % 32:02x}.0")
+        with (hardware.root / "dev/kmsg").open("w") as file:
+            number, left = 0, times << 24
+            while left > 0:
+                left -= file.write(f"4,{number},{number}000,-;{lines[number % len(lines)]}\n")
+                number += 1
+        name = f"{32 * times} RDMA devices, {400 * times} PCI functions, {16 * times} MiB of log"
+        flags = ["--simulate", 8, "--state-dir", folder / f"state{times}", *hardware.flags]
+        yield f"`status`, 8 GPUs, {name}", cost("status", *flags, times=9), target
 
 
 def _write_fleet(folder: Path, events: list[dict], numbers: range) -> None:
@@ -60,7 +83,7 @@ def _write_fleet(folder: Path, events: list[dict], numbers: range) -> None:
     os.sync()  # or writing them out would take CPU from the timed command
 
 
-def fleets(folder: Path) -> Iterator[NodeRow]:
+def fleets(folder: Path) -> Iterator[Row]:
     events = [event for _, event in observe(60, "--simulate", "8").events]
     (records := folder / "fleet").mkdir()
     _write_fleet(records, events, range(1))
@@ -87,7 +110,7 @@ def fleets(folder: Path) -> Iterator[NodeRow]:
             )
 
 
-def sweeps(folder: Path) -> Iterator[NodeRow]:
+def sweeps(folder: Path) -> Iterator[Row]:
     from cluster import Cluster
 
     down = "NodeName=d[1-5000] NodeAddr=127.0.0.1 NodeHostname=down Port=[20001-25000] State=DOWN"
@@ -117,6 +140,7 @@ def main(only: tuple[str, ...], simulate: int | None) -> None:
             helps(),
             burns(flags),
             statuses(flags, folder),
+            nodes(folder),
             reading.reading(),
             fleets(folder),
             sweeps(folder),

@@ -21,7 +21,7 @@ from gpu_fryer.state.store import Store
 from observing import observe
 
 COMMAND = [sys.executable, "-m", "gpu_fryer"]
-NodeRow = tuple[str, str, str]
+Row = tuple[str, str, str]
 
 
 def _peak_kib(pid: object) -> int:
@@ -50,7 +50,7 @@ def cost(*arguments: object, feed: Iterable[bytes] = (), times: int = 1) -> str:
     return f"{median(seconds):.2f} s, {max(peaks_kib) // 1024} MiB"
 
 
-def reading() -> Iterator[NodeRow]:
+def reading() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder, day, page = Path(name), Path(name, "day"), Path(name, "page")
         seen = observe(long_record.ROUND_S, "--simulate", "8", "--state-dir", name)
@@ -86,7 +86,7 @@ def reading() -> Iterator[NodeRow]:
         )
 
 
-def screen(seconds: int, flags: list[str]) -> Iterator[NodeRow]:
+def screen(seconds: int, flags: list[str]) -> Iterator[Row]:
     """The parent's CPU under load, with the screen and the record, and the speed beside it."""
     near, far = os.openpty()
     termios.tcsetwinsize(far, (40, 120))

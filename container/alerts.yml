@@ -15,14 +15,14 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} could not be tested: {{ $labels.code }}'
       - alert: GpuChanged
-        expr: gpu_fryer_finding{code=~"GpuGone|Drifted"} == 1
+        expr: gpu_fryer_finding{code=~"GpuGone|Drifted|NewErrors"} == 1
         labels:
           severity: warning
         annotations:
           summary: '{{ $labels.instance }} has changed since its earlier tests: {{ $labels.code }}'
       - alert: GpuTestStale
         # A daily burn that has been skipped, killed or not started for a week.
-        expr: time() - gpu_fryer_finished_timestamp_seconds > 7 * 86400
+        expr: time() - (gpu_fryer_last_burn_timestamp_seconds or gpu_fryer_finished_timestamp_seconds) > 7 * 86400
         labels:
           severity: warning
         annotations:

@@ -9,6 +9,8 @@ tests:
       - {series: 'gpu_fryer_finding{instance="c",code="GpuGone",severity="warning"}', values: 1x200}
       - {series: 'gpu_fryer_finished_timestamp_seconds{instance="a"}', values: 0x200}
       - {series: 'gpu_fryer_finished_timestamp_seconds{instance="c"}', values: 0+3600x200}
+      - {series: 'gpu_fryer_finished_timestamp_seconds{instance="busy"}', values: 0+3600x200}
+      - {series: 'gpu_fryer_last_burn_timestamp_seconds{instance="busy"}', values: 0x200}
     alert_rule_test:
       - eval_time: 1h
         alertname: GpuUnhealthy
@@ -33,3 +35,5 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: "a has had no GPU test for over a week"}
+          - exp_labels: {instance: busy, severity: warning}
+            exp_annotations: {summary: "busy has had no GPU test for over a week"}

@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("running")
 
 from cluster import Cluster  # noqa: E402
+from hardware import Hardware  # noqa: E402
 from running import Burn  # noqa: E402
 from stubs import FakeHost, StubDriver, build_driver  # noqa: E402
 
@@ -56,6 +57,18 @@ def driver(libraries, tmp_path, monkeypatch):
 @pytest.fixture
 def host(tmp_path):
     return FakeHost(tmp_path / "host")
+
+
+@pytest.fixture
+def hardware(tmp_path):
+    return Hardware(tmp_path / "hardware")
+
+
+@pytest.fixture
+def node(driver, hardware, tmp_path):
+    """The options for a good node with two GPUs and four rails."""
+    hardware.gpus(range(2)).rails().memory_errors(corrected=900)
+    return [*driver.add(2).flags, *hardware.flags, "--state-dir", tmp_path / "named"]
 
 
 @pytest.fixture

@@ -61,6 +61,8 @@ TEXT_CALL(nvmlDeviceGetUUID, "uuid")
 TEXT_CALL(nvmlDeviceGetName, "name")
 TEXT_CALL(nvmlDeviceGetSerial, "serial")
 TEXT_CALL(nvmlDeviceGetVbiosVersion, "vbios")
+TEXT_CALL(nvmlDeviceGetBoardPartNumber, "part_number")
+CALL(nvmlDeviceGetModuleId, "module_id")
 CALL(nvmlDeviceGetPowerUsage, "power_mw")
 CALL(nvmlDeviceGetEnforcedPowerLimit, "limit_mw")
 CALL(nvmlDeviceGetPowerManagementDefaultLimit, "default_limit_mw")
@@ -83,6 +85,7 @@ int nvmlInitWithFlags(unsigned flags) { return narrow(0, "init", &flags); }
 int nvmlDeviceGetCount_v2(unsigned *out) { return narrow(0, "count", out); }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(0, "version", out); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(device d, u64 *out) { return wide(d, "mask", out); }
+int nvmlDeviceGetEccMode(device d, unsigned *now, unsigned *next) { return narrow(d, "ecc", now); }
 int nvmlDeviceGetMigMode(device d, unsigned *now, unsigned *next) { return narrow(d, "mig", now); }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *out) {
@@ -175,6 +178,10 @@ struct temperature { unsigned version, sensor, celsius; };
 int nvmlDeviceGetTemperatureV(device d, struct temperature *out) { return narrow(d, "celsius", &out->celsius); }
 int nvmlDeviceGetCurrentClocksEventReasons(device d, u64 *out) { return wide(d, "mask", out); }
 
+int nvmlDeviceGetPlatformInfo(device d, char *out) {
+    narrow(d, "chassis_slot", (unsigned *)(out + 36));
+    return text(d, "chassis_serial", out + 20);
+}
 int nvmlDeviceGetRepairStatus(device d, unsigned *out) { return narrow(d, "tpc_repair", out + 2); }
 int nvmlDeviceGetUnrepairableMemoryFlag_v1(device d, unsigned *out) { return narrow(d, "unrepairable", out + 1); }
 int nvmlDeviceGetSramEccErrorStatus(device d, u64 *out) { return narrow(d, "sram", (unsigned *)(out + 12)); }

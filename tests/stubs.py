@@ -27,6 +27,7 @@ H100 = {
     "field_270": 0,
     "field_271": 0,
     "mig": 0,
+    "ecc": 1,
     "virtualization": 0,
     **{"max_generation": 5, "generation": 5, "max_width": 16, "width": 16, "replays": 0},
     **{"slowdown_c": 89, "max_c": 87, "max_memory_c": 95},

@@ -21,7 +21,7 @@ def test_the_burn_keeps_two_thirds_and_every_check_has_time(duration_s, others):
     schedule = make_schedule(duration_s, {"burn", *others})
     assert schedule.rounds * schedule.burn_s >= 2 / 3 * duration_s
     assert schedule.burn_s + sum(schedule.check_s.values()) <= schedule.round_s <= 120
-    assert set(schedule.check_s) == others - {"burn", "driver"}
+    assert set(schedule.check_s) == others - {"burn", "driver", "node"}
     assert all(seconds > 0.1 for seconds in schedule.check_s.values())
 
 
@@ -110,8 +110,10 @@ def test_the_shortest_run_does_each_default_check_once_and_the_burn_keeps_its_fi
     for gpu, result in zip(done.verdict["gpus"], done.results, strict=True):
         ran = [each["check"] for each in done.of_type("check", gpu_idx=gpu["gpu_idx"])]
         assert ran == ["arithmetic", "memory", "host-link"]
-        assert set(DEFAULT_CHECKS) <= set(gpu["checked"])
-        assert (gpu["not_run"], gpu["unsupported"]) == (["fabric", "pulse"], ["retired pages"])
+        assert set(DEFAULT_CHECKS) - set(gpu["checked"]) == {"node"}
+        assert gpu["not_run"] == ["node", "fabric", "pulse"] and gpu["unsupported"] == [
+            "retired pages"
+        ]
         assert result["memory_share"] > 0.85
         assert result["burn_result"]["flops_min"] == pytest.approx(682e12, rel=0.02)
     assert not any(gpu["check"] for line in done.of_type("progress")[:6] for gpu in line["gpus"])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpu_fryer.host.pcie import within_slot
-from gpu_fryer.records.events import PcieLink
+from gpu_fryer.host.pci import within_slot
+from gpu_fryer.records.base import PcieLink
 from running import status
 
 

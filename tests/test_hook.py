@@ -33,6 +33,7 @@ def hook(tmp_path):
             f"case $SLURMD_NODENAME in {cases}esac\n",
         )
         body = f"""
+            [ -s {tmp_path}/conf ] || exit 0  # the cluster is still starting
             export GPU_FRYER_HOOK_SETTINGS={tmp_path}/settings SLURM_CONF=$(cat {tmp_path}/conf)
             {HOOKS}/hook; code=$?; echo $code >>{tmp_path}/$SLURMD_NODENAME.ran; exit $code
         """
@@ -100,6 +101,22 @@ def test_the_health_check_lifts_only_its_own_drain_for_the_driver(cluster, hook,
     driver.set(1, mask=0)
     two_more_runs(tmp_path, "n1")
     assert list(slurm.drained()) == ["n1", "n2"]
+
+
+def test_the_health_check_judges_the_rails_and_the_description(cluster, hook, hardware, tmp_path):
+    hardware.rails().port("mlx5_1", "INIT")
+    put(tmp_path / "good", "gpu_count = 8")
+    put(tmp_path / "misspelt", "gpu_cuont = 2")
+    path = hook(
+        n1=f"GPU_FRYER_HOST_ROOT={hardware.root} GPU_FRYER_EXPECT={tmp_path}/misspelt",
+        n2=f"GPU_FRYER_EXPECT={tmp_path}/good",
+    )
+    slurm = start(cluster, path, tmp_path, HEALTH)
+    wait_until(lambda: len(slurm.drained()) == 2)
+    assert "not ready: SIMULATED RailNotActive: RDMA card mlx5_1" in slurm.drained()["n1"]
+    assert "Unexpected: gpu_count is 2, and 8 is expected" in slurm.drained()["n2"]
+    hardware.port("mlx5_1")
+    wait_until(lambda: list(slurm.drained()) == ["n2"])
 
 
 def test_a_node_is_back_once_cuda_starts_again(cluster, hook, tmp_path):

@@ -48,7 +48,7 @@ def dry_run(tmp_path):
 
 
 @needs("kube-apiserver", root=True)
-def test_the_manifests_are_valid_and_their_commands_leave_a_message(dry_run, tmp_path):
+def test_the_manifests_are_valid_and_their_commands_leave_a_message(dry_run, tmp_path, hardware):
     commands = set()
     for name in ("job", "cronjob", "init-container"):
         text = (MANIFESTS / f"{name}.yaml").read_text()
@@ -60,12 +60,16 @@ def test_the_manifests_are_valid_and_their_commands_leave_a_message(dry_run, tmp
             spec = spec[key]["spec"] if key in spec else spec
         container = spec.get("initContainers", spec["containers"])[0]
         assert f"--verdict-file={container['terminationMessagePath']}" in container["args"]
+        mounts = {mount["mountPath"]: mount.get("readOnly") for mount in container["volumeMounts"]}
+        assert "--host-root=/host" in container["args"]
+        assert all(mounts[f"/host/{path}"] for path in ("proc", "sys", "dev/kmsg"))
         commands.add(tuple(container["args"][1:]))
 
     for arguments in commands:
         (message := tmp_path / "message").write_text("")
         inode = message.stat().st_ino
         here = ["--verdict-file", message, "--state-dir", tmp_path, "--inject=7:bitflip"]
+        here += hardware.flags
         environment = os.environ | {"GPU_FRYER_HOSTNAME": "the-node"}
         done = run(10, *arguments, "--simulate", 8, *here, env=environment)
         assert done.returncode == 1 and message.stat().st_ino == inode

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_fryer.records.events import Bandwidth, CheckResult, DriverState, PcieLink, Progress
+from gpu_fryer.records.base import PcieLink
+from gpu_fryer.records.events import Bandwidth, CheckResult, DriverState, Progress
 from streams import findings, judge, sample, stream
 
 LISTED, UNLISTED = "NVIDIA H100 80GB HBM3", "H100"

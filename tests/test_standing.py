@@ -79,7 +79,7 @@ class Node:
         self.verdict = conclude(evidence).verdict
         for seen in evidence.gpus.values():
             self.last_burns.enter(
-                seen.info, outcome_of(seen, self.verdict.findings, evidence), None
+                seen.info, outcome_of(seen, self.verdict.findings, evidence), None, {}
             )
         return self.verdict.status
 

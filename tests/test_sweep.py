@@ -235,6 +235,16 @@ def test_a_saved_list_and_odd_arguments_arrive_as_they_were_meant(
     assert [part for part in wanted if part not in job] == []
 
 
+def test_a_description_reaches_the_nodes_as_it_was_at_the_start(cluster, out):
+    slurm = cluster()
+    (file := slurm.folder / "node.toml").write_text("gpu_count = 64")
+    done = slurm.sweep(out, "--nodes=n1", *BURN, "--expect", "node.toml")
+    assert done.statuses == {"n1": "unhealthy"}
+    file.unlink()
+    assert slurm.sweep(out, "--rerun").statuses == {"n1": "unhealthy"}
+    assert "and 64 is expected" in (out / "records/n1.2.jsonl").read_text()
+
+
 def test_an_image_is_run_through_srun(cluster, out, tmp_path):
     """pyxis is not packaged, so its options are noted and then left out."""
     real = shutil.which("srun")

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gpu_fryer.records.base import PcieLink
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import (
     Bandwidth,
@@ -18,7 +19,6 @@ from gpu_fryer.records.events import (
     Ended,
     Incident,
     LoadFacts,
-    PcieLink,
     Progress,
     Setup,
     Shape,

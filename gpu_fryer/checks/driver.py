@@ -1,15 +1,17 @@
 """The driver check: what NVML knows. Errors that grew during the run are faults; older ones are
 warnings."""
 
+import math
 import re
 
 from gpu_fryer.checks import driver_nvlink
+from gpu_fryer.checks.error_counts import judge_growth
 from gpu_fryer.checks.spec import CheckSpec, Coverage, Findings
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.nvidia import xid
+from gpu_fryer.records.base import PcieLink
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.events import PcieLink
 
 _STORMS = {
     "ecc_corrected": (Code.ECC_STORM, "corrected ECC errors", limits.STORM_PER_MINUTE),
@@ -31,6 +33,11 @@ _NEVER_HARMLESS = {
 _HISTORY = {
     "ecc_uncorrected": "uncorrectable ECC error(s) since the driver was loaded",
     "ecc_uncorrected_ever": "uncorrectable ECC error(s) in its life",
+    "remapped_rows": "remapped row(s)",
+    "retired_pages": "retired page(s)",
+}
+LIFETIME_COUNTERS = {
+    "ecc_uncorrected_ever": "uncorrectable ECC error(s)",
     "remapped_rows": "remapped row(s)",
     "retired_pages": "retired page(s)",
 }
@@ -56,19 +63,27 @@ _PARTS = {
 
 def _new_faults(gpu: GpuEvidence, evidence: Evidence) -> Findings:
     for name, (code, what) in _NEVER_HARMLESS.items():
-        if count := gpu.driver.growth(name):
-            yield code, f"{count} {what} during the run"
+        if growth := gpu.driver.growth(name):
+            yield judge_growth(growth, what, code, limit=0)
 
 
 def _error_counts(gpu: GpuEvidence, evidence: Evidence) -> Findings:
-    driver = gpu.driver
     for name, (code, what, limit) in _STORMS.items():
-        if count := driver.growth(name):
-            most = round(driver.rises[name].most)
-            worst = f", {most} of them within a minute" if most < count else ""
-            text = f"{count} {what} during the run{worst}; the limit is {limit} a minute"
-            yield code if most > limit else Code.FEW_ERRORS, text
-    if old := [f"{n} {what}" for name, what in _HISTORY.items() if (n := driver.first.get(name))]:
+        if growth := gpu.driver.growth(name):
+            yield judge_growth(growth, what, code, limit)
+
+
+def _earlier_errors(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+    first, before = gpu.driver.first, gpu.last_burn.counters if gpu.last_burn else {}
+    new = [
+        f"{first[name] - count} {what} (now {first[name]} in all)"
+        for name, what in LIFETIME_COUNTERS.items()
+        if first.get(name, 0) > (count := before.get(name, math.inf))
+    ]
+    old = [f"{n} {what}" for name, what in _HISTORY.items() if (n := first.get(name))]
+    if new:
+        yield Code.NEW_ERRORS, f"since its last burn, it has had {', '.join(new)}"
+    elif old:
         yield Code.OLD_ERRORS, f"from before this run, it has {', '.join(old)}"
 
 
@@ -155,7 +170,15 @@ SPEC = CheckSpec(
     "driver",
     default=True,
     puts_load=False,
-    rules=(_error_counts, _repairs, _unanswered, driver_nvlink.links, _pcie, _temperatures),
+    rules=(
+        _error_counts,
+        _earlier_errors,
+        _repairs,
+        _unanswered,
+        driver_nvlink.links,
+        _pcie,
+        _temperatures,
+    ),
     rules_of_every_run=(_xids, _new_faults, driver_nvlink.fabric),
     list_parts=_list_parts,
     injections=("ecc", "xid"),

@@ -59,6 +59,8 @@ class CheckSpec(NamedTuple):
     """Its share of the time that the burn leaves, against the other checks' weights."""
     puts_load: bool = True
     """`status` runs the checks that do not."""
+    reads_host: bool = False
+    """Whether it needs the host's /sys and kernel log."""
     mismatch: Code = Code.WRONG_RESULT
     """The finding for a wrong result."""
     unit: str = "result(s)"

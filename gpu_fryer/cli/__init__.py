@@ -13,7 +13,17 @@ from gpu_fryer.errors import BadCommand, as_finding_error
 from gpu_fryer.output.one_line import NAGIOS_UNKNOWN
 from gpu_fryer.records.conclusions import EXIT_CODES
 
-_NAMED = ("accept", "cancel", "clear", "history", "report", "slurm-hook", "status", "sweep")
+_NAMED = (
+    "accept",
+    "cancel",
+    "clear",
+    "describe",
+    "history",
+    "report",
+    "slurm-hook",
+    "status",
+    "sweep",
+)
 _EXIT_BAD_COMMAND = 2
 
 

@@ -5,12 +5,16 @@ import re
 from pathlib import Path
 from typing import cast, get_args
 
+import msgspec
+
 from gpu_fryer.checks import DEFAULT_CHECKS, SPECS, STATUS_CHECKS
 from gpu_fryer.planning.budget import MemoryRequest, Share
 from gpu_fryer.planning.schedule import MAX_DURATION_S, MIN_DURATION_S
 from gpu_fryer.planning.settings import Injection, SensorFault
 from gpu_fryer.processes.protocol import WorkerFault
+from gpu_fryer.records.description import Description
 from gpu_fryer.records.events import Check
+from gpu_fryer.units import MIB
 
 FAULTS = [
     *(fault for fault in get_args(WorkerFault) if fault not in SPECS or SPECS[fault].mode),
@@ -84,6 +88,27 @@ def gpus(text: str) -> list[str]:
 def path(text: str) -> Path:
     """The shell does not expand ~ after an =, and cron does not in a variable."""
     return Path(os.path.expanduser(text))  # noqa: PTH111, as Path's raises for an unknown user
+
+
+def directory(text: str) -> Path:
+    if not path(text).is_dir():
+        raise ValueError(f"{text} is not a directory")
+    return path(text)
+
+
+def description(text: str) -> Description:
+    try:
+        with path(text).open(encoding="utf-8-sig") as file:
+            content = file.read(MIB + 1)
+        if len(content) > MIB:
+            raise ValueError("it is larger than 1 MiB")
+        if (described := msgspec.toml.decode(content, type=Description)) == Description():
+            raise ValueError("it describes nothing. gpu-fryer describe writes such a file")
+    except OSError as error:
+        raise ValueError(f"{text}: {error.strerror}") from error
+    except (ValueError, msgspec.DecodeError) as error:
+        raise ValueError(f"{text}: {error}") from error
+    return described
 
 
 def checks(text: str) -> list[Check]:

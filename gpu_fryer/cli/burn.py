@@ -43,9 +43,9 @@ from gpu_fryer.supervision.supervisor import supervise
 
 @click.command(context_settings=HELP)
 @click.argument("duration", type=arguments.duration, default="60", envvar="GPU_FRYER_DURATION")
-@flag("--use-bf16", "BurnRun in BF16: the default, or FP16 below compute capability 8.0.")
-@flag("--use-fp8", "BurnRun in FP8, from compute capability 8.9. Several precisions take turns.")
-@flag("--use-fp32", "BurnRun in FP32, as TF32 where the GPU has it.")
+@flag("--use-bf16", "Burn in BF16: the default, or FP16 below compute capability 8.0.")
+@flag("--use-fp8", "Burn in FP8, from compute capability 8.9. Several precisions take turns.")
+@flag("--use-fp32", "Burn in FP32, as TF32 where the GPU has it.")
 @value(
     "--checks",
     "LIST",
@@ -89,6 +89,7 @@ def command(**options: Any) -> int:
 
     \b
     gpu-fryer status         The driver's view and the last verdict, with no load
+    gpu-fryer describe       Print this node's description, for --expect
     gpu-fryer history        Each GPU's past runs
     gpu-fryer clear GPU      Clear a repaired GPU's earlier faults
     gpu-fryer report RECORD  Judge a saved run, or a fleet's

@@ -10,11 +10,10 @@ from gpu_fryer.cli.options import HELP, NOT_JUDGING, finding_options, flag, prin
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output import text
 from gpu_fryer.output.dispatcher import Dispatcher
+from gpu_fryer.planning.settings import Settings
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.conclusions import EXIT_CODES
+from gpu_fryer.records.conclusions import EXIT_CODES, Verdict
 from gpu_fryer.state import clearing
-from gpu_fryer.state.history import History
-from gpu_fryer.state.last_burns import LastBurns
 from gpu_fryer.state.store import Store
 from gpu_fryer.supervision.status_run import StatusRun
 from gpu_fryer.supervision.supervisor import supervise
@@ -30,7 +29,7 @@ def _reason(words: str) -> str:
 
 @click.command(context_settings=HELP)
 @click.argument("named", metavar="[GPU]...", type=arguments.gpus, nargs=-1)
-@flag("--node", "Clear the node's own faults, and those of cards that are missing from it.")
+@flag("--node", "Clear the node's own faults, and forget hardware that is missing from it.")
 @value("--reason", "TEXT", _reason, "What was repaired, or a ticket's number.", required=True)
 @finding_options
 def command(named: tuple[list[str], ...], node: bool, reason: str, **options: Any) -> int:
@@ -47,39 +46,50 @@ def command(named: tuple[list[str], ...], node: bool, reason: str, **options: An
         raise BadCommand(
             "there is no state directory: set HOME or XDG_STATE_HOME, or pass --state-dir"
         )
-    verdict = supervise(StatusRun, settings, dispatcher := Dispatcher())
-    if any(finding.code is Code.INTERRUPTED for finding in verdict.findings):
-        raise click.Abort
+    verdict = _status(settings, dispatcher := Dispatcher())
     store = Store(settings.state_dir, settings.run.simulated)
-    last_burns, history = LastBurns(store, settings.run.host), History(store)
-    cleared: dict[clearing.Target, list[str]] = {}
+    evidence, cleared = dispatcher.evidence, dict[clearing.Target, list[str]]()
     try:
-        targets = list(clearing.gpu_targets(entries, dispatcher.evidence, store))
-        targets += clearing.node_targets(dispatcher.evidence, last_burns) if node else []
-        for target in dict.fromkeys(targets):
-            cleared[target] = clearing.clear(target, reason, last_burns, history)
+        clearer = clearing.Clearer(store, evidence, reason)
+        targets = list(clearing.gpu_targets(entries, evidence, store))
+        for target in dict.fromkeys([*targets, *(clearer.node_targets() if node else [])]):
+            cleared[target] = clearer.gpu(target)
+        of_the_node = clearer.node() if node else []
     except OSError as error:
         print_error(f"the faults in {store.directory} could not be cleared: {error}")
         return EXIT_CODES["inconclusive"]
 
     done = {target: codes for target, codes in cleared.items() if codes}
-    whole = {target.gpu_idx for target in cleared if not target.only_the_nodes}
-    left = [
-        index
-        for index, gpu in dispatcher.evidence.gpus.items()
-        if index not in whole and gpu.last_burn
-        if any(not (node and fault.of_the_node) for fault in gpu.last_burn.faults)
-    ]
+    left = _still_failed(settings) if verdict.status == "unhealthy" else []
     if options["json"]:
-        gpus = [{"gpu_idx": t.gpu_idx, "uuid": t.uuid, "codes": codes} for t, codes in done.items()]
-        line = {"type": "cleared", "reason": reason, "gpus": gpus, "still_failed": left}
+        line = {
+            "type": "cleared",
+            "reason": reason,
+            "gpus": [{"gpu_idx": t.gpu_idx, "uuid": t.uuid, "codes": c} for t, c in done.items()],
+            "node": of_the_node,
+            "still_failed": [index for index in left if index is not None],
+        }
         click.echo(msgspec.json.encode(line))
         return 0
     lines = [f"Cleared {', '.join(codes)} on {_name(target)}" for target, codes in done.items()]
+    lines += [f"Cleared {', '.join(of_the_node)} on the node"] if of_the_node else []
     lines = lines or [f"There was nothing to clear in {store.directory}"]
-    lines += [f"Faults still stand against GPU {', '.join(map(str, left))}"] if left else []
+    if whose := ", ".join("the node" if index is None else f"GPU {index}" for index in left):
+        lines.append(f"Faults still stand against {whose}")
     click.echo(text.encode(lines), nl=False)
     return 0
+
+
+def _status(settings: Settings, dispatcher: Dispatcher) -> Verdict:
+    verdict = supervise(StatusRun, settings, dispatcher)
+    if any(finding.code is Code.INTERRUPTED for finding in verdict.findings):
+        raise click.Abort
+    return verdict
+
+
+def _still_failed(settings: Settings) -> list[int | None]:
+    findings = _status(settings, Dispatcher()).findings
+    return list(dict.fromkeys(f.gpu_idx for f in findings if f.code.is_of_earlier_runs))
 
 
 def _name(target: clearing.Target) -> str:

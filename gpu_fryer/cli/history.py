@@ -10,6 +10,7 @@ from gpu_fryer.cli.options import HELP, json_flag, print_error, state_dir_option
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output import history_text, text
 from gpu_fryer.records.conclusions import EXIT_CODES
+from gpu_fryer.state import known_node
 from gpu_fryer.state.history import History
 from gpu_fryer.state.store import Store, default_state_dir
 
@@ -48,7 +49,10 @@ def command(
             print_error(str(error))
             exit_code = EXIT_CODES["inconclusive"]
             continue
-        if json:
+        if json and uuid.startswith(known_node.PREFIX):
+            line = {"type": "node_history", "name": uuid, "simulated": simulated}
+            click.echo(msgspec.json.encode(line | {"clears": past.clears}))
+        elif json:
             line = {"type": "history", "uuid": uuid, "simulated": simulated}
             click.echo(msgspec.json.encode(line | {"runs": past.points, "clears": past.clears}))
         else:

@@ -12,7 +12,7 @@ import click
 
 from gpu_fryer import __version__
 from gpu_fryer.cli import arguments
-from gpu_fryer.host.memory import uptime_s
+from gpu_fryer.host import boot
 from gpu_fryer.output import text
 from gpu_fryer.planning.settings import Settings
 from gpu_fryer.records.events import Run
@@ -52,6 +52,7 @@ _JUDGING_OPTIONS = (
         "--gpus", "LIST", arguments.gpus, "Indices or ranges (0-3), UUIDs, or all.", multiple=True
     ),
     value("--expect-gpus", "N", click.IntRange(min=1), "Fewer GPUs is unhealthy."),
+    value("--expect", "FILE", arguments.description, "A node that differs from it is unhealthy."),
     flag("--tolerate-software-throttling", "Pass software thermal slowdown if the speed holds."),
 )
 _FINDING_OPTIONS = (
@@ -64,10 +65,15 @@ _FINDING_OPTIONS = (
         "The NVML library, in place of libnvidia-ml.so.1.",
     ),
     value("--simulate", "N", click.IntRange(1, MAX_GPUS), "Use N simulated GPUs, on the CPU."),
-    value("--host-root", "DIR", PATH, "Where proc and sys are.", hidden=True),
+    value("--host-root", "DIR", arguments.directory, "Where the host's proc, sys and dev are."),
     json_flag,
 )
-NOT_JUDGING = {"gpus": (), "expect_gpus": None, "tolerate_software_throttling": False}
+NOT_JUDGING = {
+    "gpus": (),
+    "expect_gpus": None,
+    "expect": None,
+    "tolerate_software_throttling": False,
+}
 """The values for a command that has only the options that find the node's GPUs and state."""
 
 
@@ -93,6 +99,7 @@ def run_of(options: dict[str, Any], duration_s: int, **more: Any) -> Run:
     # A simulated burn reads earlier faults only if asked to, so that drills can be repeated.
     reads_default = not (options["simulate"] and duration_s)
     state_dir = options["state_dir"] or (default_state_dir() if reads_default else None)
+    root = host_root_of(options)
     found_by = {
         "--simulate": options["simulate"],
         "--nvml-lib-path": options["nvml_lib_path"],
@@ -111,7 +118,9 @@ def run_of(options: dict[str, Any], duration_s: int, **more: Any) -> Run:
         slurm_node=os.environ.get("SLURMD_NODENAME"),
         started_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         simulated=bool(options["simulate"]),
-        uptime_s=uptime_s(root) if (root := host_root_of(options)) else None,
+        uptime_s=boot.uptime_s(root) if root else None,
+        boot_id=boot.boot_id(root) if root else None,
+        expect=options["expect"],
         expect_gpus=options["expect_gpus"],
         tolerate_software_throttling=options["tolerate_software_throttling"],
         **more,
@@ -128,5 +137,6 @@ def settings_of(options: dict[str, Any], run: Run, **more: Any) -> Settings:
         state_dir=options["state_dir"] or default_state_dir(),
         state_dir_named=bool(options["state_dir"]),
         host_root=options["host_root"] or Path("/"),
+        hardware_root=host_root_of(options),
         **more,
     )

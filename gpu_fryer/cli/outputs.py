@@ -19,12 +19,14 @@ from gpu_fryer.records.events import Ended, Incident
 from gpu_fryer.records.schema import FIRST_BYTES
 from gpu_fryer.units import MIB
 
+prometheus_option = value(
+    "--prometheus", "FILE", PATH, "Write metrics for node-exporter's textfile collector."
+)
+
 
 def file_options(command: Any) -> Any:
     command = value("--html", "FILE", PATH, "Write a report for people and vendors.")(command)
-    return value(
-        "--prometheus", "FILE", PATH, "Write metrics for node-exporter's textfile collector."
-    )(command)
+    return prometheus_option(command)
 
 
 def file_sinks(options: dict[str, Any], warn: Warn, live: bool) -> Iterator[Sink]:

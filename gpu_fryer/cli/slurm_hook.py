@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from gpu_fryer.cli import arguments
 from gpu_fryer.cli.options import HELP, PATH, print_error
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.output.text import printable
@@ -36,6 +37,12 @@ def command(accepted: Path | None, accepted_by: str) -> int:
     syslog.openlog("gpu-fryer")
     if not (node := os.environ.get("SLURMD_NODENAME")):
         raise BadCommand("SLURMD_NODENAME is not set: slurm-hook is for slurmd to run")
+    try:
+        if description := os.environ.get("GPU_FRYER_EXPECT"):
+            arguments.description(description)
+    except ValueError as error:
+        _log(f"the node is tested without GPU_FRYER_EXPECT: {error}")
+        del os.environ["GPU_FRYER_EXPECT"]
     if accepted:
         if why := clear_earlier_faults(accepted, node, accepted_by, print_error):
             print_error(why)

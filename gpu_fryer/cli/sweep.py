@@ -149,6 +149,7 @@ def _burn(words: list[str]) -> dict[str, Any]:
         "burn": words,
         "duration_s": settings.run.duration_s,
         "simulated": settings.run.simulated,
+        "expect": settings.run.expect,
         "expects_gpus": bool(settings.expect_gpus),
         "environment": {
             name: os.environ[name]

@@ -1,12 +1,11 @@
 """What the driver has said of one GPU over a run."""
 
 import math
-from collections import defaultdict
 
 from msgspec.structs import asdict
 
 from gpu_fryer.evidence.limits import XID_EXCUSE_S
-from gpu_fryer.evidence.tallies import WorstWindow
+from gpu_fryer.evidence.tallies import Growth
 from gpu_fryer.records.events import DriverState, FabricState
 
 
@@ -18,7 +17,7 @@ class DriverTally:
         self.first: dict[str, int] = {}
         self.least: dict[str, int] = {}
         self.most: dict[str, int] = {}
-        self.rises: defaultdict[str, WorstWindow] = defaultdict(WorstWindow)
+        self._growth: dict[str, Growth] = {}
         self.recovery_action: str | None = None
         self.fabric: FabricState | None = None
         self.fabric_was_up = False
@@ -55,11 +54,11 @@ class DriverTally:
             self.recovery_action = state.recovery_action or self.recovery_action
         for name, value in asdict(state).items():
             if isinstance(value, int):
-                if (rise := value - self.most.get(name, value)) > 0:
-                    self.rises[name].add(second, rise)
                 self.first.setdefault(name, value)
                 self.least[name] = min(value, self.least.get(name, value))
                 self.most[name] = max(value, self.most.get(name, value))
+                # A total over links falls and rises again if one of them does not answer once.
+                self._growth.setdefault(name, Growth(value)).add(self.most[name], second)
 
-    def growth(self, name: str) -> int:
-        return self.most.get(name, 0) - self.first.get(name, 0)
+    def growth(self, name: str) -> Growth | None:
+        return growth if (growth := self._growth.get(name)) and growth.total else None

@@ -12,6 +12,7 @@ from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.bandwidth_tally import BandwidthTally
 from gpu_fryer.evidence.digests import DigestVote
 from gpu_fryer.evidence.driver_tally import DriverTally
+from gpu_fryer.evidence.node_tally import NodeTally
 from gpu_fryer.evidence.sensor_tally import SensorTally
 from gpu_fryer.evidence.speed_tally import Speed, SpeedTally, compare_stretches
 from gpu_fryer.evidence.tallies import RunningStats, WorstWindow
@@ -26,9 +27,11 @@ from gpu_fryer.records.events import (
     Ended,
     FaultSeen,
     Gpu,
+    GpuPast,
     HostSample,
     Idle,
     Incident,
+    KnownNode,
     LastBurn,
     Observation,
     Precision,
@@ -42,6 +45,7 @@ from gpu_fryer.records.events import (
     WrongResult,
     Xid,
 )
+from gpu_fryer.records.node_events import HostEvent, sysfs_address
 
 _MAX_INCIDENTS_OF_A_KIND = 4
 
@@ -52,13 +56,15 @@ class Measured(Struct):
 
 
 class GpuEvidence:
-    def __init__(self, info: Gpu, run: Run) -> None:
+    def __init__(self, info: Gpu, run: Run, node: NodeTally) -> None:
+        self._node, self.address = node, sysfs_address(info.pci_address)
         self.info, self.index, self.run = info, info.index, run
         self.setup: Setup | None = None
         self.ready_at_s: int | None = None
         self.worker_finished = False
         self.crashes = 0
         self.last_burn: LastBurn | None = None
+        self.past: GpuPast | None = None
         self.sensors, self.driver = SensorTally(info, run.duration_s), DriverTally()
         self.checks: dict[Check, CheckResult] = {}
         self.first_wrong: dict[Check, WrongResult | WrongBytes] = {}
@@ -133,6 +139,8 @@ class GpuEvidence:
         """Whether it ran, and tested something."""
         if check == "driver":
             return check in self.run.checks and self.driver.last is not None
+        if check == "node":
+            return bool(self._node.parts)
         result = self.checks.get(check)
         return bool(self.checked if check == "burn" else result and result.checked)
 
@@ -196,6 +204,7 @@ class Evidence:
         self.ended_at: float | None = None
         self.host: HostSample | None = None
         self.host_available_bytes = RunningStats()
+        self.node = NodeTally()
         self.digests = DigestVote()
         self.incidents: dict[tuple[int | None, Code], list[Incident]] = {}
 
@@ -225,7 +234,8 @@ class Evidence:
                 if event.cards is not None:
                     self.cards = dict(zip_longest(event.cards, event.card_addresses))
                 self.gpus = {
-                    info.index: GpuEvidence(info, event.run) for info in event.detected_gpus
+                    info.index: GpuEvidence(info, event.run, self.node)
+                    for info in event.detected_gpus
                 }
             case Worker():
                 gpu = self.gpus[event.gpu_idx]
@@ -254,6 +264,12 @@ class Evidence:
                     kept.append(event)
             case FaultSeen():
                 self.fault_seen_at_s[event.gpu_idx, event.code] = self.seconds + 1
+            case GpuPast():
+                self.gpus[event.gpu_idx].past = event
+            case KnownNode():
+                self.node.known = event
+            case _ if isinstance(event, HostEvent):
+                self.node.add(event, self.seconds)
             case Ended():
                 self.ended, self.ended_at = True, event.timestamp_s
 
@@ -271,6 +287,12 @@ class Evidence:
     def just_booted(self) -> bool:
         uptime_s = self.run.uptime_s if self.run else None
         return uptime_s is not None and uptime_s + self.seconds < limits.BOOT_S
+
+    @property
+    def listed_addresses(self) -> set[str]:
+        """Of the cards that the driver lists, chosen or not."""
+        listed = map(sysfs_address, (self.cards or {}).values())
+        return {*listed, *(gpu.address for gpu in self.gpus.values())}
 
     def unreachable(self, gpu: GpuEvidence) -> bool:
         """Whether the supervisor has already said that the driver does not answer for it."""

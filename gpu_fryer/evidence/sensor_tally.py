@@ -5,7 +5,8 @@ from collections import Counter
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.tallies import RunningStats, WorstWindow
 from gpu_fryer.evidence.throttle_tally import ThrottleTally
-from gpu_fryer.records.events import SENSORS, Gpu, PcieLink, Sample, Throttle
+from gpu_fryer.records.base import PcieLink
+from gpu_fryer.records.events import SENSORS, Gpu, Sample, Throttle
 
 _THERMAL = {"HW_THERMAL_SLOWDOWN", "SW_THERMAL_SLOWDOWN"}
 
@@ -34,6 +35,7 @@ class SensorTally:
         self.counted_throttling_s = 0.0
         self.pcie_s: Counter[tuple[int, int]] = Counter()
         """Seconds under load at each generation and width. An idle link slows down by design."""
+        self.widest_pcie = 0
         self.poor_pcie_s = WorstWindow()
 
     def add(self, sample: Sample, second: int, fed_s: float) -> None:
@@ -55,6 +57,8 @@ class SensorTally:
             if sample.sm_clock_mhz:
                 self.sm_clock_mhz.add(sample.sm_clock_mhz)
 
+        if (sample.pcie_width or 0) > self.widest_pcie:
+            self.widest_pcie = sample.pcie_width or 0
         self.power_readable |= sample.power_w is not None
         self.clock_readable |= sample.sm_clock_mhz is not None
         self.throttle_readable |= sample.throttled_s is not None

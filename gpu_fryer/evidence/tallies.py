@@ -56,3 +56,16 @@ class WorstWindow:
         self._recent.append((second, amount))
         self.current += amount
         self.most = max(self.most, self.current)
+
+
+class Growth:
+    """How one error counter has grown. A fall means that it was reset."""
+
+    def __init__(self, first: int) -> None:
+        self.total, self.within_a_minute, self._last = 0, WorstWindow(), first
+
+    def add(self, value: int, second: int) -> None:
+        if (rise := value - self._last) > 0:
+            self.total += rise
+            self.within_a_minute.add(second, rise)
+        self._last = value

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from gpu_fryer.checks import FIGURES
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
+from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding, status_of
-from gpu_fryer.records.events import Run, Scope, Status, Tagged, Workload
+from gpu_fryer.records.events import Run, Scope, Status, Workload
+from gpu_fryer.verdict import node_faults
 from gpu_fryer.verdict.judge import conclude
 from gpu_fryer.verdict.standing_faults import outcome_of, standing_after, widest
 
@@ -62,6 +64,8 @@ class Precedence(Struct, kw_only=True, gc=False):
     bit_errors: tuple[str, ...]
     """The cards that had them in this run."""
     to_be_replaced: bool
+    of_the_host: bool
+    """Whether the node check, or the site's description, failed it."""
     expect_gpus: int
     slurm_node: str | None
     state_dir: str | None
@@ -140,11 +144,13 @@ def row_of(evidence: Evidence, node: str, record: str | None) -> NodeRow:
 
 
 def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
-    needed, bit_errors, to_be_replaced = (
-        [Scope(tested=row.tested, memory_bytes=row.memory_bytes)],
-        [],
-        False,
-    )
+    # A run that could not read a part of the host, or had no description, cannot see their faults.
+    seen = [*filter(evidence.node.has_read, evidence.node.parts), *["expect"] * bool(run.expect)]
+    failed = [finding for finding in row.findings if finding.severity == "unhealthy"]
+    of_the_host = any(f.check == "node" or f.code is Code.UNEXPECTED for f in failed)
+    needed = [Scope(tested=[*row.tested, *seen * of_the_host], memory_bytes=row.memory_bytes)]
+    needed += [replace(f, peers=0) for f in node_faults.standing_after(failed, evidence).faults]
+    bit_errors, to_be_replaced = [], False
     for gpu in evidence.gpus.values() if row.status == "unhealthy" else ():
         found = outcome_of(gpu, row.findings, evidence).faults
         left = standing_after(gpu, row.findings, evidence)
@@ -154,7 +160,7 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
         to_be_replaced |= left.must_be_replaced
     return Precedence(
         scope=Scope(
-            tested=row.tested,
+            tested=[*row.tested, *seen],
             memory_bytes=row.memory_bytes,
             load_s=evidence.seconds,
             tflops_tolerance=run.tflops_tolerance,
@@ -164,6 +170,7 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
         needed=widest(needed),
         bit_errors=tuple(bit_errors),
         to_be_replaced=to_be_replaced,
+        of_the_host=of_the_host,
         expect_gpus=run.expect_gpus or 0,
         slurm_node=run.slurm_node,
         state_dir=run.state_dir,

@@ -61,7 +61,8 @@ def _supersedes(new: NodeRow, old: NodeRow, repeated: Collection[str]) -> bool:
     # A node's clock may have been behind, so something else must confirm the order.
     order = _burns_since(new, ours, old, theirs)
     if order > 0 and old.status == "unhealthy" and new.duration_s:
-        return True  # its own verdict includes the old run's faults, unless they were cleared
+        # Its own verdict includes the old run's stored faults, unless they were cleared.
+        return not theirs.of_the_host or set(theirs.needed.tested) <= set(ours.scope.tested)
     in_order = order > 0 or (order == 0 and ours.written > theirs.written)
     still_there = {gpu.uuid for gpu in new.gpus}.intersection(theirs.bit_errors)
     lasting = (theirs.to_be_replaced and shares_a_card) or not still_there.isdisjoint(repeated)

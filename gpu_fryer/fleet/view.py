@@ -12,8 +12,9 @@ from gpu_fryer import hostlist
 from gpu_fryer.fleet.measures import SETTINGS
 from gpu_fryer.fleet.outliers import outliers
 from gpu_fryer.fleet.rows import TFLOPS, GpuRow, NodeRow
+from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.conclusions import EXIT_CODES
-from gpu_fryer.records.events import SCHEMA, Status, Tagged
+from gpu_fryer.records.events import SCHEMA, Status
 
 WORST_FIRST: list[Status] = list(reversed(get_args(Status)))
 _BINS = 20

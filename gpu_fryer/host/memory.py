@@ -14,6 +14,9 @@ class Headroom(NamedTuple):
 
 class Host:
     def __init__(self, root: Path) -> None:
+        # Under a real mount of the host's /proc, our own cgroups are still only at the usual place.
+        if (root / "proc/self").is_symlink() or not (root / "proc/meminfo").exists():
+            root = Path("/")
         self._proc = root / "proc"
         self._v1, self._levels = _memory_cgroup(root)
 
@@ -34,12 +37,6 @@ class Host:
             with suppress(OSError, KeyError):
                 return _table(path)["oom_kill"]
         return 0
-
-
-def uptime_s(root: Path) -> int | None:
-    with suppress(OSError, ValueError, IndexError):
-        return int(float((root / "proc/uptime").read_text().split()[0]))
-    return None
 
 
 def _table(path: Path) -> dict[str, int]:

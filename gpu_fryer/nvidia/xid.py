@@ -4,6 +4,10 @@
 FATAL = {46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}
 # An application caused it, or it is a memory error that was contained to one application.
 FROM_APPLICATIONS = {11, 13, 25, 31, 32, 69, 80, 94}
+# NVLink 5's errors, which the kernel's line calls Fatal or Nonfatal.
+JUDGED_BY_THE_KERNEL = set(range(144, 151))
+# A user's program that crashes, or is killed, raises these on a healthy GPU.
+FROM_CRASHED_JOBS = FROM_APPLICATIONS - {94} | {43, 45}
 UNCORRECTABLE_MEMORY = {48, 94, 95, 140}
 
 _MEANINGS = {
@@ -35,6 +39,19 @@ _MEANINGS = {
     (156,): "a faulty part of the chip was retired",
     (158,): "a fatal timeout",
 }
+# An SXid is an NVSwitch's error. Its thousands say which part of the switch raised it.
+_SWITCH_PARTS = {
+    (10,): "in its host interface or its temperature",
+    (11, 14, 15): "in packets that it received or routed",
+    (12,): "in packets that it sent",
+    (19, 20, 21, 22): "on one of its links",
+    (23,): "in its crossbar",
+}
+
+
+def describe_switch_error(number: int) -> str:
+    parts = (text for thousands, text in _SWITCH_PARTS.items() if number // 1000 in thousands)
+    return f"SXid {number} (an NVSwitch error {next(parts, 'of another kind')})"
 
 
 def describe(number: int) -> str:

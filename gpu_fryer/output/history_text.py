@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_fryer.output.text import figure, full_uuid, sparkline
+from gpu_fryer.state import known_node
 from gpu_fryer.state.history import HistoryEntry, Past
 
 _MAX_SPARKS = 60
@@ -14,7 +15,10 @@ def lines(uuid: str, past: Past, most_rows: int) -> Iterator[str]:
     points = past.points
     passed = sum(point.status == "healthy" for point in points)
     where = f"{points[-1].name or 'unknown'} on {points[-1].host}, " if points else ""
-    yield f"{full_uuid(uuid)}: {where}{passed} of {len(points)} runs healthy"
+    if uuid.startswith(known_node.PREFIX):
+        yield f"Node {uuid.removeprefix(known_node.PREFIX)}:"
+    else:
+        yield f"{full_uuid(uuid)}: {where}{passed} of {len(points)} runs healthy"
     measured = [speed for point in points for speed in point.speeds]
     if measured:
         workload = measured[-1].workload

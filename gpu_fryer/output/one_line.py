@@ -21,7 +21,8 @@ _FAULT_BYTES = 160
 
 def nagios_code(verdict: Verdict) -> int:
     if verdict.status == "healthy":
-        return 1 if verdict.findings else 0
+        # A user's crashed job is no reason to call anyone.
+        return int(any(finding.code is not Code.APPLICATION_XID for finding in verdict.findings))
     return 2 if verdict.status == "unhealthy" else NAGIOS_UNKNOWN
 
 

@@ -5,17 +5,43 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from gpu_fryer.checks.driver import LIFETIME_COUNTERS
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.output.sink import Sink, Warn
+from gpu_fryer.records.conclusions import Conclusion, Verdict
 from gpu_fryer.records.events import FaultSeen, Gpu, Observation, Progress
 from gpu_fryer.state.history import History, history_entry_of
+from gpu_fryer.state.known_node import NodeState
 from gpu_fryer.state.last_burns import LastBurns
 from gpu_fryer.state.store import Store
+from gpu_fryer.verdict import node_faults
 from gpu_fryer.verdict.judge import conclude
-from gpu_fryer.verdict.standing_faults import GpuOutcome, outcome_of
+from gpu_fryer.verdict.standing_faults import Outcome, outcome_of
 
 # Faults are entered as they are seen, and anything else this often.
 _EVERY_S = 5
+
+
+def _node_entry(store: Store, verdict: Verdict, evidence: Evidence) -> Callable[[], None]:
+    """The job that writes it. The run goes on meanwhile, so the job does not use the evidence."""
+    update, cards = node_faults.update_of(verdict.findings, evidence), evidence.cards
+    return lambda: NodeState(store, verdict.host or "", cards).update(
+        lambda old: replace(old, known=update.applied_to(old.known))
+    )
+
+
+class NodeWriter(Sink):
+    """For `status`, which any user may run: it stores what hardware the node has, if it can."""
+
+    close_timeout_s = 1.0
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(f"the node's entry in {store.directory}", lambda message: None)
+        self._store = store
+
+    def conclude(self, conclusion: Conclusion, evidence: Evidence) -> None:
+        if evidence.node.parts:
+            self.submit(_node_entry(self._store, conclusion.verdict, evidence))
 
 
 class StateWriter(Sink):
@@ -23,6 +49,7 @@ class StateWriter(Sink):
 
     def __init__(self, store: Store, host: str, warn: Warn) -> None:
         super().__init__(f"the last verdicts in {store.directory}", warn)
+        self._store = store
         self._last_burns, self._history = LastBurns(store, host), History(store)
         self._entered: dict[int, object] = {}
         self._warned = self._cards_entered = False
@@ -40,7 +67,11 @@ class StateWriter(Sink):
             tested = gpu.setup or outcome.faults or outcome.obstacle
             if judged.uuid and tested and self._entered.get(judged.gpu_idx) != key:
                 self._entered[judged.gpu_idx] = key
-                self._attempt(partial(self._last_burns.enter, gpu.info, outcome, gpu.run.record))
+                most = gpu.driver.most
+                counters = {name: most[name] for name in LIFETIME_COUNTERS if name in most}
+                self._attempt(
+                    partial(self._last_burns.enter, gpu.info, outcome, gpu.run.record, counters)
+                )
                 status = "unhealthy" if outcome.faults else judged.status
                 points.append((judged.uuid, history_entry_of(gpu, status, verdict.findings)))
             elif not judged.uuid and outcome.faults and self._entered.get(judged.gpu_idx) != key:
@@ -50,15 +81,17 @@ class StateWriter(Sink):
         if points and evidence.cards is not None and not self._cards_entered:
             self._cards_entered = True
             self._attempt(partial(self._last_burns.enter_cards, evidence.cards))
+        if evidence.node.parts:
+            self._attempt(_node_entry(self._store, verdict, evidence))
         for uuid, point in points:  # after all the verdicts, which matter more if time runs out
             self._attempt(partial(self._history.enter, uuid, point))
 
-    def _enter_unidentified(self, gpu: GpuEvidence, outcome: GpuOutcome, infos: list[Gpu]) -> None:
+    def _enter_unidentified(self, gpu: GpuEvidence, outcome: Outcome, infos: list[Gpu]) -> None:
         """A dead card gives no UUID. It is known if the last burn had just that many more cards."""
         uuids = self._last_burns.unidentified({info.mig_parent or info.uuid for info in infos})
         if len(uuids) == len(unknown := [info.index for info in infos if not info.uuid]):
             info = replace(gpu.info, uuid=uuids[unknown.index(gpu.index)])
-            self._last_burns.enter(info, outcome, gpu.run.record)
+            self._last_burns.enter(info, outcome, gpu.run.record, {})
 
     def _attempt(self, job: Callable[[], None]) -> None:
         """One GPU's unwritable file must not cost the others their entries."""

@@ -9,12 +9,13 @@ import msgspec
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.output import one_line, summary, text
 from gpu_fryer.output.sink import Sink, Warn, is_routine, write_all
+from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Conclusion, Verdict
-from gpu_fryer.records.events import Observation, Tagged
+from gpu_fryer.records.events import Observation
 
 # Warnings about a change. The others would be the same every night.
-_CHANGES = {Code.GPU_GONE, Code.DRIFTED}
+_CHANGES = {Code.GPU_GONE, Code.DRIFTED, Code.NEW_ERRORS}
 
 
 def json_line(event: Tagged) -> bytes:

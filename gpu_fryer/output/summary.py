@@ -16,7 +16,7 @@ from gpu_fryer.records.conclusions import (
     Results,
     Verdict,
 )
-from gpu_fryer.records.events import CheckResult, Gpu, LastBurn, Status
+from gpu_fryer.records.events import CheckResult, Gpu, GpuPast, LastBurn, Status
 from gpu_fryer.units import size_text
 
 HEADLINES: dict[Status, str] = {
@@ -43,9 +43,9 @@ def brief(conclusion: Conclusion, evidence: Evidence) -> Iterator[str]:
     yield banner(verdict)
     yield from _problems(verdict)
     yield from _warnings(verdict)
-    named = {finding.gpu_idx for finding in verdict.findings}
+    named = {finding.gpu_idx for finding in verdict.findings if finding.severity != "warning"}
     for result, judged in zip(results.gpus, verdict.gpus, strict=True):
-        if judged.gpu_idx in named and judged.status != "healthy":
+        if judged.gpu_idx in named:
             yield from _gpu_lines(result, judged, evidence)
     yield from _run_lines(conclusion, evidence)
 
@@ -54,7 +54,14 @@ def _gpu_lines(result: GpuResult, judged: GpuVerdict, evidence: Evidence) -> Ite
     gpu = evidence.gpus[judged.gpu_idx]
     first, *rest = _gpu(gpu.info, result, judged, loaded=bool(gpu.run.duration_s))
     yield first
-    yield from (_INDENT + line for line in rest)
+    yield from (_INDENT + line for line in (*rest, *filter(None, [earlier_failures(gpu.past)])))
+
+
+def earlier_failures(past: GpuPast | None) -> str | None:
+    if not past:
+        return None
+    last = [f", last at {e.at} ({', '.join(e.codes)})" for e in past.latest if not e.cleared][-1:]
+    return f"Failed before: in {past.failures} of {past.runs} burns{''.join(last)}"
 
 
 def banner(verdict: Verdict) -> str:
@@ -74,6 +81,8 @@ def causes(findings: Iterable[Finding]) -> str:
 
 def context(conclusion: Conclusion, evidence: Evidence, width: int) -> Iterator[str]:
     yield from _coverage(conclusion.verdict.gpus, width)
+    for part, why in conclusion.verdict.not_checked.items():
+        yield f"Not checked: {part} ({why})"
     yield from _run_lines(conclusion, evidence)
 
 

@@ -32,6 +32,8 @@ class Settings:
     state_dir: Path | None
     state_dir_named: bool
     host_root: Path
+    hardware_root: Path | None
+    """The same, but None for a simulated run that was given none."""
     # The rest concern only a burn.
     precisions: Sequence[Precision] = ()
     allow_busy: bool = False

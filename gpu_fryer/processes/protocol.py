@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import (
     Check,
@@ -14,11 +15,11 @@ from gpu_fryer.records.events import (
     Precision,
     Sensors,
     Setup,
-    Tagged,
     Work,
     WrongBytes,
     WrongResult,
 )
+from gpu_fryer.records.node_events import HostEvent
 
 # A check's name stands for a bit that is flipped in that check.
 WorkerFault = Literal["bitflip", "kill", "hang", "slow", Check]
@@ -79,6 +80,15 @@ class Reading(Sensors, kw_only=True, tag=True, tag_field="type"):
 
 class CudaOrder(Tagged):
     uuids: list[str]
+
+
+# To the host's reader, again and again: ReadHost -> the events that have changed, Finished.
+
+
+class ReadHost(Tagged):
+    root: str
+    with_counters: bool
+    timeout_s: float
 
 
 # With a worker: Hello; Open -> DeviceFacts; Prepare -> Ready; StartBurn, PauseBurn, InjectFault and
@@ -163,7 +173,7 @@ class Stop(Tagged):
 
 
 class Finished(Tagged):
-    """Every product has been checked and reported."""
+    """The last order has been carried out, and everything has been reported."""
 
 
 Message = (
@@ -174,6 +184,8 @@ Message = (
     | Read
     | Reading
     | CudaOrder
+    | ReadHost
+    | HostEvent
     | Hello
     | Open
     | DeviceFacts

@@ -8,6 +8,7 @@ Severity = Literal["warning", "inconclusive", "unhealthy"]
 _REPLACE = "Take the GPU out of service and reset it. If this happens again, replace it."
 _KERNEL_LOG = "Look for Xid errors in the kernel log. Then reset the GPU, or reboot."
 _RESEAT = "Reseat the GPU and its riser or cables."
+_CABLE = "Check the cable, its transceivers and the switch port."
 _NVLINKS = "Read Fabric Manager's log, and reset all the GPUs. If it persists, service the board."
 
 
@@ -19,6 +20,11 @@ class Code(Enum):
         member = object.__new__(cls)
         member._value_, member.severity, member.action = code, severity, action
         return member
+
+    @property
+    def is_of_earlier_runs(self) -> bool:
+        """Whether it says nothing of how this run went."""
+        return self in (Code.FAILED_EARLIER, Code.EARLIER_XID)
 
     WRONG_RESULT = "WrongResult", "unhealthy", _REPLACE
     ODD_RESULT = "OddResult", "unhealthy", _REPLACE
@@ -102,6 +108,35 @@ class Code(Enum):
         "unhealthy",
         "Unlock its clocks if they are locked, check its power, and power-cycle the node.",
     )
+    EARLIER_XID = "EarlierXid", "unhealthy", "Reboot the node, or reset its GPUs and pass a burn."
+    FATAL_SXID = "FatalSxid", "unhealthy", _NVLINKS
+    GPU_WITHOUT_DRIVER = (
+        "GpuWithoutDriver",
+        "unhealthy",
+        "Look for NVRM lines in the kernel log. Power-cycle the node, or reseat that GPU.",
+    )
+    GPU_LEFT_THE_BUS = (
+        "GpuLeftTheBus",
+        "unhealthy",
+        "Power-cycle the node. If the GPU is not back, reseat or replace it.",
+    )
+    PCIE_ERRORS = "PcieErrors", "unhealthy", "Reseat the card and its riser or cables."
+    NIC_LINK_DEGRADED = "NicLinkDegraded", "unhealthy", "Reseat the card and its riser or cables."
+    RAIL_DOWN = "RailDown", "unhealthy", _CABLE
+    RAIL_NOT_ACTIVE = (
+        "RailNotActive",
+        "unhealthy",
+        "Check that the subnet manager runs, and that it reaches this port.",
+    )
+    RAIL_SLOW = "RailSlow", "unhealthy", _CABLE
+    RAIL_DROPPED = "RailDropped", "unhealthy", _CABLE
+    RAIL_ERRORS = "RailErrors", "unhealthy", _CABLE
+    HOST_MEMORY_ERRORS = (
+        "HostMemoryErrors",
+        "unhealthy",
+        "Find the DIMM with ras-mc-ctl or in the BMC's log, and replace it.",
+    )
+    UNEXPECTED = "Unexpected", "unhealthy", "Correct the node, or the file that --expect names."
     SLOW_NODE = (
         "SlowNode",
         "unhealthy",
@@ -223,6 +258,17 @@ class Code(Enum):
     )
     NEVER_STARTED = "NeverStarted", "inconclusive", "Remove the cause, and sweep with --rerun."
     JOB_UNFINISHED = "JobUnfinished", "inconclusive", "Read the job's log, and sweep with --rerun."
+    RAIL_NOT_READY = "RailNotReady", "inconclusive", "Wait a few minutes, and run again."
+    HOST_UNREADABLE = (
+        "HostUnreadable",
+        "inconclusive",
+        "Look for that device's errors in the kernel log, and reboot if it stays stuck.",
+    )
+    NOT_COMPARED = (
+        "NotCompared",
+        "inconclusive",
+        "Make that readable, or remove it from the file that --expect names.",
+    )
     INTERNAL_ERROR = (
         "InternalError",
         "inconclusive",
@@ -238,6 +284,17 @@ class Code(Enum):
         "If that is not intended, restore the default with nvidia-smi -pl.",
     )
     OLD_ERRORS = "OldErrors", "warning", "Nothing, unless the numbers grow."
+    NEW_ERRORS = (
+        "NewErrors",
+        "warning",
+        "Run a long burn. If the numbers keep growing, replace the GPU.",
+    )
+    APPLICATION_XID = (
+        "ApplicationXid",
+        "warning",
+        "Nothing, unless many different jobs crash on this GPU.",
+    )
+    UNUSED_CARD = "UnusedCard", "warning", "Nothing, if it is not meant to be used."
     FEW_ERRORS = "FewErrors", "warning", "Watch for growth in a longer burn."
     MINOR_XID = "MinorXid", "warning", "Read the driver's message in the kernel log."
     RUNNING_HOT = "RunningHot", "warning", "Check the GPU's cooling."

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self, TypeVar, get_args
 
 from msgspec import Struct
 
+from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code, Severity
 from gpu_fryer.records.events import (
     SCHEMA,
@@ -17,7 +18,6 @@ from gpu_fryer.records.events import (
     LastBurn,
     Precision,
     Status,
-    Tagged,
 )
 
 EXIT_CODES: dict[Status, int] = {"healthy": 0, "unhealthy": 1, "inconclusive": 3}
@@ -128,6 +128,8 @@ class Verdict(Tagged, tag="verdict", kw_only=True):
     host: str | None
     gpus: list[GpuVerdict]
     findings: list[Finding]
+    not_checked: dict[str, str] = {}
+    """Each part of the node that could not be read, with why and how to allow it."""
 
     @property
     def skipped(self) -> bool:

@@ -8,14 +8,17 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field
 
+from gpu_fryer.records.base import PcieLink, Tagged
 from gpu_fryer.records.codes import Code
+from gpu_fryer.records.description import Description
+from gpu_fryer.records.node_events import HostEvent, KernelError
 
 SCHEMA = 1
 DEFAULT_TOLERANCE = 10.0
 
 Status = Literal["healthy", "inconclusive", "unhealthy"]
 Precision = Literal["bf16", "fp16", "fp8", "tf32", "fp32", "fp64", "int8"]
-Check = Literal["burn", "memory", "arithmetic", "host-link", "driver", "fabric", "pulse"]
+Check = Literal["burn", "memory", "arithmetic", "host-link", "driver", "node", "fabric", "pulse"]
 # From most to least severe.
 Throttle = Literal[
     "HW_THERMAL_SLOWDOWN", "HW_POWER_BRAKE_SLOWDOWN", "HW_SLOWDOWN", "SW_THERMAL_SLOWDOWN"
@@ -24,10 +27,6 @@ FabricState = Literal["up", "degraded", "down"]
 WorkerState = Literal[
     "started", "ready", "finished", "stopped", "killed", "crashed", "hung", "failed"
 ]
-
-
-class Tagged(Struct, tag_field="type"):
-    """A line of the stream."""
 
 
 class Run(Struct, kw_only=True):
@@ -55,7 +54,9 @@ class Run(Struct, kw_only=True):
     slurm_node: str | None = None
     """Slurm's name for the host, which can differ from its own."""
     uptime_s: int | None = None
+    boot_id: str | None = None
     expect_gpus: int | None = None
+    expect: Description | None = None
     state_dir: str | None = None
     """Where it looked for earlier faults, if it did."""
     node_options: list[str] = []
@@ -71,27 +72,6 @@ class Run(Struct, kw_only=True):
         return bool(self.state_dir and self.duration_s and (self.simulated or not self.injected))
 
 
-class PcieLink(Struct, frozen=True):
-    generation: int
-    width: int
-
-    @property
-    def bytes_per_s(self) -> float:
-        """Each way. Generations 1 and 2 spend a fifth of their rate on encoding."""
-        lane = (
-            0.25e9 * self.generation
-            if self.generation < 3
-            else 0.985e9 * 2.0 ** (self.generation - 3)
-        )
-        return lane * self.width
-
-    def exceeds(self, generation: int, width: int) -> bool:
-        return generation < self.generation or width < self.width
-
-    def __str__(self) -> str:
-        return f"PCIe {self.generation} x{self.width}"
-
-
 class Gpu(Struct, kw_only=True):
     """A whole card or a MIG slice. Its identity is unknown if the driver would not give it."""
 
@@ -102,6 +82,12 @@ class Gpu(Struct, kw_only=True):
     pci_device_id: str | None = None
     serial: str | None = None
     vbios: str | None = None
+    part_number: str | None = None
+    module_id: int | None = None
+    """Its place on an HGX board or in a compute tray."""
+    chassis_serial: str | None = None
+    chassis_slot: int | None = None
+    """Those of a rack-scale system, such as a GB200 NVL72."""
     mig_parent: str | None = None
     memory_bytes: int | None = None
     max_sm_clock_mhz: float | None = None
@@ -349,6 +335,7 @@ class DriverState(Tagged, tag="driver_state", kw_only=True):
     """Sent at the start and whenever it changes. Counts run from the driver's last load."""
 
     gpu_idx: int
+    ecc_on: bool | None = None
     ecc_corrected: int | None = None
     ecc_uncorrected: int | None = None
     ecc_uncorrected_ever: int | None = None
@@ -434,6 +421,43 @@ class LastBurn(Tagged, tag="last_burn"):
     """The first of those. It changes if the state is lost."""
     read_only: bool = False
     """Whether this user cannot change the state, and so can clear nothing."""
+    counters: dict[str, int] = {}
+    """The card's lifetime error counts at the end of that burn."""
+
+
+class PastEvent(Struct):
+    """A failed burn, or an operator's clearing."""
+
+    at: str
+    codes: list[str]
+    cleared: str | None = None
+    """By whom and why."""
+
+
+class GpuPast(Tagged, tag="gpu_past"):
+    """From its history, if it has ever failed."""
+
+    gpu_idx: int
+    runs: int
+    failures: int
+    latest: list[PastEvent]
+
+
+class KnownNode(Tagged, tag="known_node", kw_only=True):
+    """What earlier runs stored about the node itself."""
+
+    faults: list[StandingFault] = []
+    cards: dict[str, str] = {}
+    """The UUID at each PCI address."""
+    gpus_on_bus: list[str] = []
+    active_ports: list[str] = []
+    boot_id: str | None = None
+    uptime_s: int | None = None
+    kernel_errors: list[KernelError] = []
+    """The fatal ones of this boot, in case the kernel overwrites them."""
+    cleared_errors: dict[str, int] = {}
+    """For each kernel error's key, the time of the last line that a pass or an operator cleared."""
+    read_only: bool = False
 
 
 class Workload(Struct, frozen=True):
@@ -489,6 +513,9 @@ Observation = (
     | DriverState
     | Xid
     | LastBurn
+    | GpuPast
+    | KnownNode
+    | HostEvent
     | Baseline
     | Incident
     | FaultSeen

@@ -6,7 +6,8 @@ from collections.abc import Collection
 from gpu_fryer.evidence.references import reference_for
 from gpu_fryer.planning.settings import SensorFault
 from gpu_fryer.processes.protocol import Card, DeviceFacts, Read, Reading, SimulatedGpu, Usage
-from gpu_fryer.records.events import DriverState, Gpu, PcieLink, Throttle
+from gpu_fryer.records.base import PcieLink
+from gpu_fryer.records.events import DriverState, Gpu, Throttle
 from gpu_fryer.units import GIB
 
 MAX_GPUS = 64
@@ -25,6 +26,7 @@ _THROTTLES: dict[SensorFault, Throttle] = {
 }
 _HEALTHY_STATE = DriverState(
     gpu_idx=-1,
+    ecc_on=True,
     ecc_corrected=0,
     ecc_uncorrected=0,
     ecc_uncorrected_ever=0,

@@ -14,6 +14,7 @@ _NOT_READY_PREFIX = f"{REASON_PREFIX}not ready: "
 _NOT_READY = {
     *(Code.NO_DRIVER, Code.NO_GPUS, Code.SENSORS_SILENT),
     *(Code.FABRIC_DOWN, Code.FABRIC_NOT_READY, Code.CUDA_UNAVAILABLE),
+    *(Code.RAIL_NOT_ACTIVE, Code.RAIL_NOT_READY),
 }
 # These may concern only gpu-fryer's own torch, or another time.
 _NOT_READY_WITHOUT_CUDA = {Code.WRONG_TORCH_BUILD, Code.SLOW_START, Code.LAST_BURN_INCOMPLETE}

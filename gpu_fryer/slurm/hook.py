@@ -17,7 +17,7 @@ from gpu_fryer.slurm.drain_policy import Unfit
 
 RESERVATION_PREFIX = "gpu-fryer-accept-"
 # `accept` is testing the node for these, and its job could not start if they drained it.
-_OF_EARLIER_RUNS = (Code.FAILED_EARLIER, Code.LAST_BURN_INCOMPLETE)
+_OF_EARLIER_RUNS = (Code.FAILED_EARLIER, Code.EARLIER_XID, Code.LAST_BURN_INCOMPLETE)
 # Slurm ends a health check after 60 s.
 _SECOND_TRY_BY_S = 20
 
@@ -106,4 +106,6 @@ class Hook:
                 self._log(f"drained {self._node}: {why.reason}")
             case "undrain":
                 slurm.undrain(self._node)
-                self._log(f"returned {self._node} to service, as its driver and fabric are up")
+                self._log(
+                    f"returned {self._node} to service, as its driver, fabric and rails are up"
+                )

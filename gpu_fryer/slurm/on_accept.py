@@ -8,8 +8,6 @@ from gpu_fryer.logs.reader import Reader
 from gpu_fryer.output.text import full_uuid
 from gpu_fryer.slurm import drain_policy, probes
 from gpu_fryer.state import clearing
-from gpu_fryer.state.history import History
-from gpu_fryer.state.last_burns import LastBurns
 from gpu_fryer.state.store import Store
 from gpu_fryer.verdict.standing_faults import Standing
 
@@ -38,14 +36,15 @@ def clear_earlier_faults(
             if last and last.faults and Standing(last.faults, last.bit_error_runs).must_be_replaced:
                 return f"GPU {gpu.index} had bit errors in two runs: replace it, or clear it"
         store = Store(Path(now.run.state_dir), now.run.simulated)
-        last_burns, history = LastBurns(store, now.run.host), History(store)
         try:
+            clearer = clearing.Clearer(store, now, reason, passed=burn.run)
             targets = [*clearing.gpu_targets([str(gpu.index) for gpu in gpus], now, store)]
-            targets += clearing.node_targets(now, last_burns) if len(gpus) == len(now.gpus) else []
-            for target in targets:
-                kept = target._replace(remembers_bit_errors=True)
-                if codes := clearing.clear(kept, reason, last_burns, history):
+            whole_node = len(gpus) == len(now.gpus)
+            for target in [*targets, *(clearer.node_targets() if whole_node else [])]:
+                if codes := clearer.gpu(target):
                     say(f"cleared {', '.join(codes)} on {full_uuid(target.uuid)}")
+            if whole_node and (codes := clearer.node()):
+                say(f"cleared {', '.join(codes)} on the node")
         except OSError as error:
             return f"{store.directory} cannot be changed ({error.strerror}): run accept as root"
     after = probes.status()

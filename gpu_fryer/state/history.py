@@ -11,11 +11,15 @@ from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import GpuEvidence, Measured
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding
-from gpu_fryer.records.events import Baseline, Gpu, Status, Workload
+from gpu_fryer.records.events import Baseline, Gpu, GpuPast, PastEvent, Status, Workload
 from gpu_fryer.state.store import Store
 
 MAX_POINTS = 1000
 _PREFIX = "history-"
+_MAX_PAST_EVENTS = 10
+_FAULTS_OF_A_CARD = {code.value for code in Code if code.severity == "unhealthy"} - {
+    *(Code.FAILED_EARLIER.value, Code.EARLIER_XID.value, Code.UNEXPECTED.value)
+}
 
 
 class HistoryEntry(Struct, kw_only=True):
@@ -28,6 +32,11 @@ class HistoryEntry(Struct, kw_only=True):
     speeds: list[Measured]
     temp_max: int | None
     power_w: float | None
+
+    @property
+    def failed(self) -> bool:
+        """Whether this run found a fault, and did not only repeat an earlier one."""
+        return self.status == "unhealthy" and not _FAULTS_OF_A_CARD.isdisjoint(self.codes)
 
 
 def history_entry_of(gpu: GpuEvidence, status: Status, findings: list[Finding]) -> HistoryEntry:
@@ -103,6 +112,18 @@ class History:
 
     def enter_clearing(self, uuid: str, clearing: Clearing) -> None:
         self._update(uuid, lambda past: past.clears.append(clearing))
+
+    def failures(self, gpus: Sequence[Gpu]) -> Iterator[GpuPast]:
+        for gpu in gpus:
+            with suppress(OSError):
+                past = self.past(gpu.uuid or "")
+                if failed := [point for point in past.points if point.failed]:
+                    events = [
+                        *(PastEvent(point.started_at, point.codes) for point in failed),
+                        *(PastEvent(c.at, c.codes, f"{c.user}: {c.reason}") for c in past.clears),
+                    ]
+                    latest = sorted(events, key=lambda event: event.at)[-_MAX_PAST_EVENTS:]
+                    yield GpuPast(gpu.index, len(past.points), len(failed), latest)
 
     def baselines(self, gpus: Sequence[Gpu], duration_s: int) -> Iterator[Baseline]:
         for gpu in gpus:

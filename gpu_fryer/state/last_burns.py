@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Gpu, Incident, LastBurn, Obstacle, StandingFault, Status
 from gpu_fryer.state.store import Damaged, Store
-from gpu_fryer.verdict.standing_faults import GpuOutcome, Standing, after, completed
+from gpu_fryer.verdict.standing_faults import Outcome, Standing, after, completed
 
 Listed = Mapping[str, str | None]
 """The PCI address of each card that the driver lists, by UUID."""
@@ -33,6 +33,7 @@ class Entry(msgspec.Struct, kw_only=True):
     counted_from: str | None = None
     damaged: str | None = None
     """Where an earlier entry is kept that could not be read, and that may have held faults."""
+    counters: dict[str, int] = {}
 
 
 class Cards(msgspec.Struct, kw_only=True):
@@ -59,10 +60,12 @@ class LastBurns:
         self._store = store
         self._cards_name = f"host-{host}"  # nodes often share a home directory
 
-    def enter(self, gpu: Gpu, outcome: GpuOutcome, record: str | None) -> None:
+    def enter(
+        self, gpu: Gpu, outcome: Outcome, record: str | None, counters: dict[str, int]
+    ) -> None:
         """A slice's faults are its card's, so that they outlast the slice."""
 
-        def change(uuid: str, outcome: GpuOutcome, old: Entry | None, damaged: str | None) -> Entry:
+        def change(uuid: str, outcome: Outcome, old: Entry | None, damaged: str | None) -> Entry:
             old = old or _blank(damaged)
             standing = after(Standing(_faults(old, uuid), old.bit_error_runs), outcome)
             settled = outcome.status != "inconclusive"
@@ -78,6 +81,7 @@ class LastBurns:
                 burns=old.burns + (old.run != outcome.run),
                 counted_from=old.counted_from or outcome.run,
                 damaged=old.damaged,
+                counters=old.counters | counters,
             )
 
         card = gpu.mig_parent or gpu.uuid or ""
@@ -146,6 +150,7 @@ class LastBurns:
                 card.burns,
                 card.counted_from,
                 read_only=not os.access(self._store.directory, os.W_OK),
+                counters=card.counters,
             )
 
     def _missing(self, before: Cards | None, listed: Listed) -> dict[str, StandingFault | None]:

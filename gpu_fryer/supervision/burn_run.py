@@ -9,6 +9,7 @@ from gpu_fryer.errors import FindingError
 from gpu_fryer.planning.budget import HostBudget
 from gpu_fryer.processes.children import ForkServerClient
 from gpu_fryer.records.events import Idle, Incident
+from gpu_fryer.sensors.host_monitor import HostMonitor
 from gpu_fryer.supervision.inventory import take_inventory
 from gpu_fryer.supervision.memory_watch import MemoryWatch
 from gpu_fryer.supervision.monitors import Monitors
@@ -44,8 +45,11 @@ class BurnRun(RunBody):
         if budget.fits:
             workers.start()  # importing torch is most of the start-up, so it begins first
 
+        hardware = HostMonitor(settings, emit, processes)
         inventory = await take_inventory(settings, emit, processes)
         await emit_stored_state(settings, inventory, emit)
+        await hardware.read()
+        self._tasks.start(hardware.watch())
         if not inventory.monitors:
             return None
         monitors = Monitors(inventory, emit, self._tasks)
@@ -60,7 +64,8 @@ class BurnRun(RunBody):
             context = RunContext(settings, emit, workers, host, budget)
             self._pool = pool = WorkerPool(inventory, monitors, context, self._tasks)
             if await pool.get_ready():
-                return await run_load(pool, context, self._tasks)
+                await run_load(pool, context, self._tasks)
+                return await hardware.read()
         # With no load, the burn still sees all that `status` would.
         return emit(Idle(await monitors.sample_idle()))
 

@@ -9,6 +9,7 @@ from gpu_fryer.processes.threads import in_background
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Incident, Observation
 from gpu_fryer.state.history import History
+from gpu_fryer.state.known_node import NodeState
 from gpu_fryer.state.last_burns import LastBurns
 from gpu_fryer.state.store import Store
 from gpu_fryer.supervision.inventory import Inventory
@@ -53,6 +54,11 @@ def _read(store: Store, settings: Settings, inventory: Inventory) -> Iterator[Ob
             return
     if run.state_dir:
         yield from last_burns.last_burns(inventory.gpus)
+        yield from History(store).failures(inventory.gpus)
+        try:
+            yield from NodeState(store, run.host, inventory.cards).events()
+        except OSError as error:
+            yield Incident(None, Code.LAST_BURN_UNREADABLE, str(error))
     if inventory.cards is not None:
         yield from last_burns.gone(inventory.cards, with_faults=bool(run.state_dir))
     if run.duration_s:

@@ -102,7 +102,9 @@ class Acceptance:
     def _clear_faults(self, burned: SweepDirectory, rows: list[NodeRow]) -> dict[str, str]:
         """Each node does that itself, with the hook's settings. Returns why some could not."""
         nodes = [row.node for row in rows]
-        with_faults = "|".join(row.node for row in rows if row.shows(Code.FAILED_EARLIER))
+        with_faults = "|".join(
+            row.node for row in rows if any(f.code.is_of_earlier_runs for f in row.findings)
+        )
         words = ["slurm-hook", f"--accepted={burned.records}", f"--accepted-by={user_name()}"]
         script = f"""
             set -a; settings=${{{_SETTINGS}:-/etc/default/gpu-fryer}}

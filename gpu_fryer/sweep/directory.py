@@ -35,6 +35,8 @@ class SweepDirectory:
         self.records, self.logs = self.path / "records", self.path / "logs"
         self.cancelled = self.path / "cancelled"
         """While this file is there, no job is submitted and any that is left is cancelled."""
+        self.description = self.records / ".expect.toml"
+        """The copy for `--expect`, in the one directory that every job can reach."""
         self._saved = b""
 
     @classmethod

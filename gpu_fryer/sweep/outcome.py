@@ -101,7 +101,7 @@ def fault_of(row: NodeRow) -> str | None:
 
 
 def without_earlier_faults(row: NodeRow) -> NodeRow:
-    findings = [finding for finding in row.findings if finding.code is not Code.FAILED_EARLIER]
+    findings = [finding for finding in row.findings if not finding.code.is_of_earlier_runs]
     if status_of(findings) != "healthy":
         return row
     gpus = [replace(gpu, status="healthy") for gpu in row.gpus]

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from gpu_fryer import hostlist
 from gpu_fryer.errors import BadCommand
+from gpu_fryer.files import replace_file
 from gpu_fryer.fleet.view import view
+from gpu_fryer.output import description_text, text
 from gpu_fryer.slurm import commands as slurm
 from gpu_fryer.sweep import outcome, submission
 from gpu_fryer.sweep.directory import SweepDirectory, lock
@@ -26,6 +28,9 @@ def _prepare(directory: SweepDirectory) -> SweepDirectory:
     for each in (directory.records, directory.logs):
         each.mkdir(exist_ok=True)
     directory.save()
+    if expect := directory.state.request.expect:
+        lines = description_text.lines(expect, "this sweep's nodes")
+        replace_file(directory.description, text.encode(lines), shared=True)
     return directory
 
 

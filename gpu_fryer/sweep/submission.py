@@ -89,7 +89,8 @@ def options(directory: SweepDirectory, job: Job, node: Node) -> list[str]:
 
 def script(directory: SweepDirectory, job: Job, node: Node) -> str:
     request, lines = directory.state.request, ["#!/bin/sh"]
-    arguments = shlex.join([f"--record={directory.record_of(job)}", *request.burn])
+    expect = [f"--expect={directory.description}"] if request.expect else []
+    arguments = shlex.join([f"--record={directory.record_of(job)}", *request.burn, *expect])
     lines += [f"export {name}={shlex.quote(text)}" for name, text in request.environment.items()]
     if request.simulated:
         lines.append("unset CUDA_VISIBLE_DEVICES")  # it is about the real GPUs

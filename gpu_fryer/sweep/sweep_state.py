@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gpu_fryer.records.description import Description
+
 SCHEMA = 1
 # States of our own: not in the queue yet, turned down by sbatch, and no longer listed by Slurm.
 UNSUBMITTED, REFUSED, FORGOTTEN = "UNSUBMITTED", "REFUSED", "FORGOTTEN"
@@ -23,6 +25,7 @@ class Request(Struct, kw_only=True):
     """The burn's options that were set there, which a later launcher's must not change."""
     paths: dict[str, str] = {}
     """By option, what the burn writes to besides its record. An image needs these mounted."""
+    expect: Description | None = None
     partition: str | None = None
     reservation: str | None = None
     account: str | None = None

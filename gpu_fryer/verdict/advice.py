@@ -15,45 +15,52 @@ from gpu_fryer.verdict.standing_faults import Standing, widest
 
 # The default budget is 90% of what is free, which is enough for a fault found in up to this share.
 _DEFAULT_MEMORY_COVERS = 0.92
+# Findings about something that the node had in an earlier run.
+_MAY_BE_INTENDED = {Code.FAILED_EARLIER, Code.GPU_LEFT_THE_BUS}
 
 
-def advise(findings: list[Finding], standing: dict[int, Standing], evidence: Evidence) -> None:
+def advise(
+    findings: list[Finding], of_gpus: dict[int, Standing], of_the_node: Standing, evidence: Evidence
+) -> None:
     """Add the command that clears it to each finding that stands after the run."""
     for finding in findings:
-        whose = [
-            (evidence.gpus[index], its)
-            for index, its in standing.items()
-            if finding.gpu_idx in (index, None) and _stands(finding, its)
-        ]
-        if whose and whose[0][1].must_be_replaced and finding.gpu_idx is not None:
-            info = whose[0][0].info
-            finding.command = _clear_command(whose[0][0].run, f"GPU-{info.mig_parent or info.uuid}")
-            finding.action = (
-                "It has had wrong bits or uncorrectable errors in two separate runs: replace it. "
-                f"No pass clears the fault, and only this does: {finding.command}"
+        if not evidence.run or (finding.severity != "unhealthy"):
+            continue
+        index, earlier = finding.gpu_idx, finding.code is Code.FAILED_EARLIER
+        if index is not None:
+            standing = [of_gpus[index]] if index in of_gpus else []
+        else:
+            standing = (
+                [of_the_node] if finding.check == "node" else [*of_gpus.values()] * (not earlier)
             )
-        elif whose:
-            needed = widest([fault for _, its in whose for fault in its.faults])
-            gpu = whose[0][0]
-            how = (
-                " with MIG off"
-                if gpu.info.mig_parent and needed.slice_uuid != gpu.info.uuid
-                else ""
+        faults = [fault for each in standing for fault in each.faults]
+        if evidence.gpus and any(earlier or fault.code == finding.code.value for fault in faults):
+            gpu = evidence.gpus[min(evidence.gpus) if index is None else index]
+            if index is None and earlier:
+                finding.action = "Repair the node."
+            _add_command(
+                finding, gpu, widest(faults), index is not None and standing[0].must_be_replaced
             )
-            finding.command = _burn_command(needed, gpu)
-            if needed.min_tflops:
-                clear = _clear_command(gpu.run, f"GPU-{gpu.info.mig_parent or gpu.info.uuid}")
-                finding.action += f" If --min-tflops was a mistake, run `{clear}`."
-            finding.action += f" The fault stands until this passes{how}: {finding.command}"
-        elif finding.code is Code.FAILED_EARLIER and evidence.run:
+        elif index is None and finding.code in _MAY_BE_INTENDED and evidence.run.state_dir:
             finding.command = _clear_command(evidence.run, "--node")
-            finding.action = f"Repair or replace the GPU. If it was removed, run: {finding.command}"
+            finding.action += f" If it was removed on purpose, run: {finding.command}"
 
 
-def _stands(finding: Finding, standing: Standing) -> bool:
-    if finding.code is Code.FAILED_EARLIER:
-        return finding.gpu_idx is not None
-    return any(fault.code == finding.code.value for fault in standing.faults)
+def _add_command(finding: Finding, gpu: GpuEvidence, needed: Scope, must_be_replaced: bool) -> None:
+    clear = _clear_command(gpu.run, f"GPU-{gpu.info.mig_parent or gpu.info.uuid}")
+    if must_be_replaced:
+        finding.command = clear
+        finding.action = (
+            "It has had wrong bits or uncorrectable errors in two separate runs: replace it. "
+            f"No pass clears the fault, and only this does: {clear}"
+        )
+        return
+    if needed.min_tflops:
+        finding.action += f" If --min-tflops was a mistake, run `{clear}`."
+    other_slice = gpu.info.mig_parent and needed.slice_uuid != gpu.info.uuid
+    how = " with MIG off" if other_slice and finding.gpu_idx is not None else ""
+    finding.command = _burn_command(needed, gpu)
+    finding.action += f" The fault stands until this passes{how}: {finding.command}"
 
 
 def _clear_command(run: Run, whose: str) -> str:

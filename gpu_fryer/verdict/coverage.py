@@ -53,7 +53,7 @@ def shortfall(gpu: GpuEvidence, run: Run, evidence: Evidence) -> str | None:
         if result := gpu.checks.get(check):
             if result.rounds < round(limits.MIN_EVIDENCE_SHARE * run.rounds):
                 return f"the {check} check was completed in {result.rounds} of {run.rounds} rounds"
-        elif not gpu.completed(check):
+        elif not gpu.completed(check) and not SPECS[check].reads_host:
             return f"the {check} check was never completed"
     if not any(gpu.completed(check) for check in run.checks if SPECS[check].puts_load):
         return "none of the checks that were asked for applies to it"

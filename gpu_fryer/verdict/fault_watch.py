@@ -6,6 +6,7 @@ from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Digest, FaultSeen, Observation, Worker
+from gpu_fryer.records.node_events import KernelError, PciDevice, RdmaPort
 from gpu_fryer.verdict.judge import conclude
 
 
@@ -15,8 +16,11 @@ class FaultWatch:
 
     def after(self, event: Observation, evidence: Evidence) -> Iterator[FaultSeen]:
         """The faults that are new, once the event is in the evidence."""
-        # These come in bursts, and the next second shows what they change.
-        if isinstance(event, Digest | Worker) or evidence.ended:
+        # These come in bursts, and a later event shows what they change.
+        if (
+            isinstance(event, Digest | Worker | PciDevice | RdmaPort | KernelError)
+            or evidence.ended
+        ):
             return
         # A mean over the first few seconds may yet recover.
         settled = evidence.seconds >= limits.STRETCH_S

@@ -19,9 +19,11 @@ from gpu_fryer.records.conclusions import (
     status_of,
 )
 from gpu_fryer.records.events import Check, Incident, Run
-from gpu_fryer.verdict import advice, common_rules, standing_faults
+from gpu_fryer.verdict import advice, common_rules, expectation, node_faults, standing_faults
 from gpu_fryer.verdict.coverage import coverage, shortfall
 from gpu_fryer.verdict.results import results
+
+_MAX_MERGED = 16
 
 
 def conclude(evidence: Evidence) -> Conclusion:
@@ -45,6 +47,8 @@ def conclude(evidence: Evidence) -> Conclusion:
         index: standing_faults.standing_after(gpu, incidents, evidence)
         for index, gpu in evidence.gpus.items()
     }
+    of_the_node = node_faults.standing_after(incidents, evidence)
+    incidents += _merged(list(node_faults.incidents(incidents, of_the_node, evidence)))
     for index, gpu in evidence.gpus.items():
         incidents += standing_faults.incidents(gpu, standing[index])
 
@@ -60,7 +64,7 @@ def conclude(evidence: Evidence) -> Conclusion:
     ]
     findings = [_finding(incident, evidence) for incident in _said_once(incidents, len(gpus))]
     findings.sort(key=Finding.rank)
-    advice.advise(findings, standing, evidence)
+    advice.advise(findings, standing, of_the_node, evidence)
     problems = (Problem(f.gpu_idx, f.code) for f in findings if f.severity != "warning")
     verdict = Verdict(
         status=status_of(incidents),
@@ -69,6 +73,11 @@ def conclude(evidence: Evidence) -> Conclusion:
         host=run.host if run else None,
         gpus=gpus,
         findings=findings,
+        not_checked={
+            part: end.reason or ""
+            for part, end in evidence.node.parts.items()
+            if end.outcome == "unreadable"
+        },
     )
     return Conclusion(results(evidence), Problems(list(dict.fromkeys(problems))), verdict)
 
@@ -76,23 +85,32 @@ def conclude(evidence: Evidence) -> Conclusion:
 def _apply_rules(evidence: Evidence, run: Run) -> Iterator[Incident]:
     yield from common_rules.wrong_results(evidence)
     selected = [spec for spec in SPECS.values() if spec.name in run.checks]
-    for spec in selected:
-        for node_rule in spec.node_rules:
-            yield from node_rule(evidence)
+    found = [each for spec in selected for rule in spec.node_rules for each in rule(evidence)]
+    found += expectation.differences(evidence, run)
     rules: list[tuple[Check | None, GpuRule]] = [
         *((spec.name, rule) for spec in selected for rule in spec.rules),
         *((None, rule) for spec in SPECS.values() for rule in spec.rules_of_every_run),
         *((None, rule) for rule in common_rules.GPU_RULES),
     ]
     for index, gpu in evidence.gpus.items():
-        found: dict[Code, list[Incident]] = {}
-        for check, rule in rules:
-            for code, text in rule(gpu, evidence):
-                found.setdefault(code, []).append(Incident(index, code, text, check))
-        for first, *more in found.values():
-            yield replace(first, message="; ".join(each.message for each in (first, *more)))
+        found += (
+            Incident(index, *each, check) for check, rule in rules for each in rule(gpu, evidence)
+        )
+    yield from _merged(found)
     known_wrong = [index for index, gpu in evidence.gpus.items() if gpu.computed_wrongly]
     yield from {(i.gpu_idx, i.code): i for i in evidence.digests.dissent(known_wrong)}.values()
+
+
+def _merged(incidents: list[Incident]) -> Iterator[Incident]:
+    """One for each GPU and code, however many rules or devices gave it."""
+    alike: dict[tuple[int | None, Code], list[Incident]] = {}
+    for incident in incidents:
+        alike.setdefault((incident.gpu_idx, incident.code), []).append(incident)
+    for group in alike.values():
+        more = [f"and {len(group) - _MAX_MERGED} more"] * (len(group) > _MAX_MERGED)
+        yield replace(
+            group[0], message="; ".join([*(e.message for e in group[:_MAX_MERGED]), *more])
+        )
 
 
 def _missing_evidence(evidence: Evidence, run: Run, found: list[Incident]) -> Iterator[Incident]:

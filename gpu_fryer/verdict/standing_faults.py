@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gpu_fryer.checks import SPECS
 from gpu_fryer.checks.spec import Mode
@@ -20,12 +20,13 @@ _WRONG_BITS = {Code.ODD_RESULT, *(spec.mismatch for spec in SPECS.values())}
 _NO_OBSTACLE = {
     *(Code.GPU_BUSY, Code.GPU_LOCKED, Code.NODE_BUSY, Code.INTERRUPTED, Code.CUT_OFF),
     *(Code.PRECISION_UNSUPPORTED, Code.LAST_BURN_UNREADABLE, Code.UNKNOWN_VISIBLE_DEVICE),
+    *(Code.HOST_UNREADABLE, Code.RAIL_NOT_READY, Code.NOT_COMPARED),
 }
 _OBSTACLE_DESPITE_WORK = {Code.RESTARTS_USED_UP, Code.RESULTS_DISAGREE}
 
 
-class GpuOutcome(NamedTuple):
-    """What one run has found on one GPU, so far."""
+class Outcome(NamedTuple):
+    """What one run has found on one GPU, or on the node, so far."""
 
     run: str
     final: bool
@@ -52,25 +53,26 @@ class Standing(NamedTuple):
 
 def outcome_of(
     gpu: GpuEvidence, findings: Sequence[Finding] | Sequence[Incident], evidence: Evidence
-) -> GpuOutcome:
+) -> Outcome:
     index = gpu.index
-    own = [each for each in findings if each.code is not Code.FAILED_EARLIER]
+    own = [each for each in findings if not each.code.is_of_earlier_runs]
     faults = [
         _fault(each, gpu, evidence)
         for each in own
-        if each.code.severity == "unhealthy"
+        if each.code.severity == "unhealthy" and each.code is not Code.UNEXPECTED
         # A fabric that was never up is a service that is not running. Every run looks at it again.
         if each.code is not Code.FABRIC_DOWN or gpu.driver.fabric_was_up
         # A collective check's faults are the node's, and stand against each GPU that took part.
-        if each.gpu_idx == index or (each.gpu_idx is None and each.check and gpu.setup)
+        if each.gpu_idx == index
+        or (each.gpu_idx is None and _is_collective(each.check) and gpu.setup)
     ]
     its = list(concerning(index, own))
     status = "unhealthy" if faults else status_of(its)
-    scope = _scope(gpu, evidence)
-    return GpuOutcome(gpu.run.name, evidence.ended, status, scope, faults, _obstacle(gpu, its))
+    scope = scope_of(gpu, evidence)
+    return Outcome(gpu.run.name, evidence.ended, status, scope, faults, _obstacle(gpu, its))
 
 
-def _scope(gpu: GpuEvidence, evidence: Evidence) -> Scope:
+def scope_of(gpu: GpuEvidence, evidence: Evidence) -> Scope:
     run, least_s = gpu.run, limits.MIN_PEER_TIME_SHARE * gpu.fed_s
     return Scope(
         tested=[*filter(gpu.completed, run.checks), *gpu.speeds],
@@ -84,30 +86,37 @@ def _scope(gpu: GpuEvidence, evidence: Evidence) -> Scope:
     )
 
 
+def fault_of(found: Finding | Incident, needed: Scope, evidence: Evidence) -> StandingFault:
+    assert evidence.run
+    code, seconds = found.code, evidence.seconds
+    found_s = min(evidence.fault_seen_at_s.get((found.gpu_idx, code), seconds), seconds)
+    load_s = min(max(limits.CLEARING_TIME_FACTOR * found_s, MIN_DURATION_S), MAX_DURATION_S)
+    needed = replace(needed, load_s=load_s, min_tflops=needed.min_tflops * (code is Code.LOW_FLOPS))
+    of_the_node = found.gpu_idx is None
+    return completed(
+        StandingFault(
+            **asdict(needed),
+            code=code.value,
+            message=found.message,
+            run=evidence.run.name,
+            of_the_node=of_the_node,
+        )
+    )
+
+
 def _fault(found: Finding | Incident, gpu: GpuEvidence, evidence: Evidence) -> StandingFault:
     """Any check may have brought the fault on, if only by heating the card, so all are needed."""
-    code, scope = found.code, _scope(gpu, evidence)
-    peers = sum(bool(other.setup) for other in evidence.same_model(gpu))
-    checks = [check for check in gpu.run.checks if gpu.setup and _applies(check, gpu, evidence)]
-    loads = gpu.setup.loads if gpu.setup and "burn" in checks else []
-    found_s = min(evidence.fault_seen_at_s.get((found.gpu_idx, code), scope.load_s), scope.load_s)
-    load_s = limits.CLEARING_TIME_FACTOR * found_s
-    fault = StandingFault(
-        code=code.value,
-        message=found.message,
-        run=gpu.run.name,
-        tested=[*checks, *(load.precision for load in loads)] or scope.tested,
-        memory_bytes=scope.memory_bytes,
-        load_s=min(max(load_s, MIN_DURATION_S), MAX_DURATION_S),
-        peers=peers if gpu.setup else 0,
-        slice_uuid=scope.slice_uuid,
-        tflops_tolerance=scope.tflops_tolerance,
-        min_tflops=scope.min_tflops if code is Code.LOW_FLOPS else 0,
-        tolerate_software_throttling=scope.tolerate_software_throttling,
-        bit_errors=code is Code.FATAL_XID and bool(xid.UNCORRECTABLE_MEMORY & gpu.driver.xids),
-        of_the_node=found.gpu_idx is None,
-    )
-    return completed(fault)
+    needed = replace(scope_of(gpu, evidence), peers=0)
+    if gpu.setup:
+        checks = [check for check in gpu.run.checks if _applies(check, gpu, evidence)]
+        loads = gpu.setup.loads if "burn" in checks else []
+        needed.tested = [*checks, *(load.precision for load in loads)]
+        needed.peers = sum(bool(other.setup) for other in evidence.same_model(gpu))
+    fault = fault_of(found, needed, evidence)
+    logged = {e.number for e in evidence.node.new_errors.values() if e.address == gpu.address}
+    if found.code is Code.FATAL_XID and xid.UNCORRECTABLE_MEMORY & (gpu.driver.xids | logged):
+        fault.bit_errors = True
+    return fault
 
 
 def completed(fault: StandingFault) -> StandingFault:
@@ -121,9 +130,15 @@ def completed(fault: StandingFault) -> StandingFault:
     )
 
 
+def _is_collective(check: Check | None) -> bool:
+    return bool(check and SPECS[check].mode is Mode.COLLECTIVE)
+
+
 def _applies(check: Check, gpu: GpuEvidence, evidence: Evidence) -> bool:
-    if SPECS[check].mode is not Mode.COLLECTIVE:
-        return True
+    if SPECS[check].reads_host:
+        return gpu.completed(check)
+    if not _is_collective(check):
+        return check not in gpu.checks or check not in gpu.checks[check].unsupported
     cards = [each for each in evidence.gpus.values() if each.setup and not each.info.mig_parent]
     return gpu in cards and len(cards) > 1
 
@@ -172,7 +187,7 @@ def widest(scopes: Sequence[Scope]) -> Scope:
     )
 
 
-def after(before: Standing, outcome: GpuOutcome) -> Standing:
+def after(before: Standing, outcome: Outcome) -> Standing:
     """A run's outcome replaces what it stored earlier. Only a pass clears another run's fault."""
     source = (outcome.run, outcome.scope.slice_uuid)
     earlier = [fault for fault in before.faults if (fault.run, fault.slice_uuid) != source]

@@ -4,7 +4,6 @@ import ctypes
 import re
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import pynvml as nv
 
@@ -53,7 +52,7 @@ def _open(order: Attach) -> tuple[NvmlQuery, Gpu] | None:
         time.sleep(_RETRY_S if attempt else 0)
         try:
             query = NvmlQuery(nv.nvmlDeviceGetHandleByIndex(order.card_index))
-            return query, identity.describe(query, order.card_index, Path(order.host_root))
+            return query, identity.describe(query, order.card_index, order.host_root)
         except nv.NVMLError as error:
             if error.value == nv.NVML_ERROR_NO_PERMISSION:
                 return None

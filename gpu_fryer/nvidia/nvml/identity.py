@@ -1,20 +1,23 @@
 """What a card is, and what its limits are. None of it changes during a run."""
 
+import ctypes
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import pynvml as nv
 from msgspec.structs import replace
 
-from gpu_fryer.host.pcie import within_slot
+from gpu_fryer.host.pci import within_slot
 from gpu_fryer.nvidia.nvml import calls
 from gpu_fryer.nvidia.nvml.calls import NvmlQuery, plausible
-from gpu_fryer.records.events import Gpu, PcieLink
+from gpu_fryer.records.base import PcieLink
+from gpu_fryer.records.events import Gpu
 
 _LEAST_TEMPERATURE_LIMIT = 50
 _CPU_MASK_WORDS = 32
+# Within NVML's platform info, where the slot's number follows. pynvml cannot read bytes that are 0.
+_CHASSIS_SERIAL = slice(20, 36)
 # These reach their CPU over another link, and report a narrow PCIe one when healthy.
 _SUPERCHIP = re.compile(r"\bG[HB]\d+\b")
 
@@ -30,7 +33,7 @@ def _named(query: NvmlQuery, base: Gpu) -> Gpu:
     )
 
 
-def describe(query: NvmlQuery, index: int, host_root: Path) -> Gpu:
+def describe(query: NvmlQuery, index: int, host_root: str) -> Gpu:
     def limit_celsius(kind: int) -> int | None:
         celsius = query(nv.nvmlDeviceGetTemperatureThreshold, kind)
         return plausible(celsius, calls.MAX_CELSIUS, _LEAST_TEMPERATURE_LIMIT)
@@ -40,6 +43,13 @@ def describe(query: NvmlQuery, index: int, host_root: Path) -> Gpu:
         gpu.pci_address, gpu.pci_device_id = pci.busId, f"{pci.pciDeviceId >> 16:04X}"
     gpu.serial, gpu.vbios = query(nv.nvmlDeviceGetSerial), query(nv.nvmlDeviceGetVbiosVersion)
     gpu.minor = query(nv.nvmlDeviceGetMinorNumber)
+    gpu.part_number = query(nv.nvmlDeviceGetBoardPartNumber) or None
+    gpu.module_id = query(nv.nvmlDeviceGetModuleId)
+    platform = nv.c_nvmlPlatformInfo_v2_t()
+    known = query(nv.nvmlDeviceGetPlatformInfo, ctypes.byref(platform)) is not None
+    if known and (serial := bytes(platform)[_CHASSIS_SERIAL].rstrip(b"\0")):
+        gpu.chassis_serial = serial.decode(errors="replace")
+        gpu.chassis_slot = bytes(platform)[_CHASSIS_SERIAL.stop]
     max_mhz = query(nv.nvmlDeviceGetMaxClockInfo, nv.NVML_CLOCK_SM)
     gpu.max_sm_clock_mhz = plausible(max_mhz, calls.MAX_MHZ)
     gpu.default_power_limit_w = calls.watts(query(nv.nvmlDeviceGetPowerManagementDefaultLimit))

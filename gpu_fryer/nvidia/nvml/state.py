@@ -38,6 +38,7 @@ def _read(query: NvmlQuery, xids_watched: bool) -> DriverState:
     fields = query.fields([*_RETIRED, nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
     state = DriverState(
         gpu_idx=-1,
+        ecc_on=flag((query(nv.nvmlDeviceGetEccMode) or [None])[0]),
         ecc_corrected=ecc(corrected, nv.NVML_VOLATILE_ECC),
         ecc_uncorrected=ecc(uncorrected, nv.NVML_VOLATILE_ECC),
         ecc_uncorrected_ever=ecc(uncorrected, nv.NVML_AGGREGATE_ECC),

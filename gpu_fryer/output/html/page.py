@@ -11,6 +11,7 @@ from gpu_fryer.checks import FIGURES
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.files import replace_file
 from gpu_fryer.output import summary, text
+from gpu_fryer.output.html import vendor
 from gpu_fryer.output.html.series import Series
 from gpu_fryer.output.html.template import fill
 from gpu_fryer.output.sink import FileSink, Warn
@@ -69,6 +70,8 @@ def render(conclusion: Conclusion, evidence: Evidence, series: Series | None) ->
         chart=chart,
         stretch_s=series.stretch_s if series else 1,
         reproduction=partial(reproduction, evidence),
+        facts=partial(vendor.facts, evidence),
+        other_kernel_lines=vendor.kernel_lines(evidence, None),
         figures=FIGURES,
         figure_cells=summary.figure_cells,
     )

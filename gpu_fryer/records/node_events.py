@@ -1,0 +1,110 @@
+"""The events that come from the host's /sys and kernel log. Each is sent at the start, and whenever
+it changes. They are stored, so a field that is added needs a default."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpu_fryer.records.base import PcieLink, Tagged
+
+Part = Literal["PCI bus", "kernel log", "RDMA ports", "host memory errors"]
+
+
+class HostPart(Tagged, tag="host_part"):
+    """How the reading of one part of the host ended. It follows that part's events."""
+
+    part: Part
+    outcome: Literal["read", "absent", "unreadable", "blocked"]
+    reason: str | None = None
+
+
+class PciFunction(Struct):
+    address: str
+    link: PcieLink | None = None
+    max_link: PcieLink | None = None
+    errors: dict[str, int] = {}
+    """AER's totals: `correctable`, `nonfatal` and `fatal`."""
+
+
+class PciDevice(Tagged, tag="pci_device", kw_only=True):
+    """A GPU or an RDMA card on the bus."""
+
+    address: str
+    kind: Literal["gpu", "display", "nic"]
+    """A `display` is a GPU with video outputs."""
+    device_id: str
+    driver: str | None
+    slot: str | None = None
+    path: list[PciFunction] = []
+    """From the root port down to the device itself."""
+
+
+class RdmaPort(Tagged, tag="rdma_port", kw_only=True):
+    device: str
+    port: str
+    pci_address: str | None = None
+    model: str
+    """Its driver, PCI device id and board id."""
+    role: Literal["card", "virtual function", "bond", "NVSwitch bridge"] = "card"
+    link_layer: str | None = None
+    state: str | None = None
+    physical_state: str | None = None
+    gbps: float | None = None
+    errors: dict[str, int] = {}
+
+    @property
+    def name(self) -> str:
+        return f"{self.device}:{self.port}"
+
+    @property
+    def active(self) -> bool:
+        return (self.state or "").startswith("ACTIVE")
+
+
+class KernelError(Tagged, tag="kernel_error", kw_only=True):
+    """All the kernel's lines about one kind of error on one device. The details are the last's."""
+
+    address: str
+    kind: Literal["Xid", "SXid", "init"]
+    """An `init` error is the driver's failure to start a GPU."""
+    number: int
+    fatal: bool
+    count: int = 1
+    sequence: int
+    uptime_us: int
+    line: str
+    during_run: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.address} {self.kind} {self.number} {'fatal' if self.fatal else 'other'}"
+
+
+class KernelLogStart(Tagged, tag="kernel_log_start"):
+    """The oldest record that the kernel still has. It overwrites older ones."""
+
+    sequence: int
+
+
+class HostMemoryErrors(Tagged, tag="host_memory_errors"):
+    """EDAC's totals for one memory controller."""
+
+    controller: str
+    errors: dict[str, int]
+    """`corrected` and `uncorrected`."""
+
+
+class Chassis(Tagged, tag="chassis"):
+    model: str | None
+    serial: str | None
+
+
+HostEvent = (
+    HostPart | PciDevice | RdmaPort | KernelError | KernelLogStart | HostMemoryErrors | Chassis
+)
+
+
+def sysfs_address(nvml_address: str | None) -> str:
+    """NVML writes the domain with eight digits, and sysfs with four or more."""
+    domain, _, rest = (nvml_address or "").lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}"
