@@ -51,12 +51,14 @@ def test_every_precision_and_sensor_has_a_spec():
     assert set(SENSORS) == {name for name in Sensors.__struct_fields__ if "throttle" not in name}
 
 
-def test_supervision_names_no_check():
+def test_supervision_and_planning_name_no_check():
     named = {
         (path.name, node.value)
         for path, tree in SOURCE.items()
         for node in ast.walk(tree)
-        if "supervision" in path.parts and isinstance(node, ast.Constant) and node.value in SPECS
+        if {"supervision", "planning"} & {*path.parts}
+        and isinstance(node, ast.Constant)
+        and node.value in SPECS
     }
     assert named == set()
 

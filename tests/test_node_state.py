@@ -34,6 +34,7 @@ def test_a_gpu_that_left_the_bus_stands_until_it_is_back_or_cleared(node, hardwa
     assert "GpuLeftTheBus by " in history and ": ticket 7" in history
 
 
+@pytest.mark.slow
 def test_machines_that_share_a_name_and_a_state_directory_are_kept_apart(node, hardware, driver):
     def become(cards, first_uuid):
         for card in range(2):
@@ -46,6 +47,7 @@ def test_machines_that_share_a_name_and_a_state_directory_are_kept_apart(node, h
     assert become(2, first_uuid=0) == (1, {(None, "GpuLeftTheBus")})
 
 
+@pytest.mark.slow
 def test_a_fatal_xid_outlasts_the_log_and_not_a_reboot_or_a_clearing(node, hardware):
     hardware.xid(1, 79)
     assert status(*node) == (1, {(1, "EarlierXid")})
@@ -101,6 +103,7 @@ def test_what_cannot_be_read_is_listed_with_the_way_to_grant_it(node, hardware):
     assert "Not checked: PCI bus" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_is_no_pass_until_it_is_cleared(node, tmp_path):
     status(*node)
     (entry,) = (tmp_path / "named/simulated-gpus").glob("node-*.json")
@@ -110,6 +113,7 @@ def test_a_damaged_entry_is_no_pass_until_it_is_cleared(node, tmp_path):
     assert status(*node) == (0, set())
 
 
+@pytest.mark.slow
 def test_outside_text_stays_text_and_the_vendor_gets_the_facts(node, hardware, driver, tmp_path):
     odd = '<b>"\x1b[2J'
     hardware.xid(1, 79, rest=f"name={odd}\udcff")
@@ -157,6 +161,7 @@ def test_errors_that_grew_are_news_and_status_keeps_a_burns_metrics(node, driver
     assert now[finished] > before[finished] == before[burned] == pytest.approx(now[burned], abs=2)
 
 
+@pytest.mark.slow
 def test_a_pass_that_could_not_read_the_host_does_not_supersede_its_fault(node, hardware, tmp_path):
     def record(name, second):
         first, *rest = run("status", "--json", *node).stdout.splitlines()

@@ -214,7 +214,7 @@ def test_the_fold_takes_no_more_memory_for_a_longer_run():
 
 def test_every_finding_is_in_the_manual():
     manual = (Path(__file__).parents[1] / "docs/findings.md").read_text()
-    assert [code.value for code in Code if f"`{code.value}`" not in manual] == []
+    assert [code.value for code in Code if f"[{code.value}](#" not in manual] == []
     assert [code.value for code in Code if code.action not in manual] == []
 
 

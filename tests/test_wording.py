@@ -8,7 +8,7 @@ from rich.console import Console
 from fleets import record
 from gpu_fryer.cli import arguments
 from gpu_fryer.nvidia import xid
-from gpu_fryer.output import text
+from gpu_fryer.output import live_text, text
 from gpu_fryer.output.one_line import fault_line
 from gpu_fryer.output.screen.layout import Frame, GpuLine, picture
 from gpu_fryer.records.codes import Code
@@ -79,7 +79,7 @@ def test_an_xid_is_explained_in_words():
 
 
 def test_a_piped_line_names_the_check_and_shows_no_speed_of_zero():
-    (line,) = text.lines(Progress(8, [sample(0, 0, check="memory"), sample(1)]))
+    (line,) = live_text.lines(Progress(8, [sample(0, 0, check="memory"), sample(1)]))
     assert line.startswith("memory check - 150 (682000 Gflops/s) | ")
 
 

@@ -6,7 +6,7 @@ Speed is judged only while the GPU had work queued and no other process was usin
 import itertools
 import math
 
-from gpu_fryer.checks.spec import CheckSpec, Coverage, Findings
+from gpu_fryer.checks.spec import CheckSpec, Coverage, RuleResults
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.references import reference_for
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
@@ -52,14 +52,14 @@ def _peers(gpu: GpuEvidence, precision: Precision, evidence: Evidence) -> list[G
     ]
 
 
-def _cramped(gpu: GpuEvidence, other: GpuEvidence) -> bool:
+def _has_much_less_memory(gpu: GpuEvidence, other: GpuEvidence) -> bool:
     mine, theirs = gpu.setup, other.setup
     if not mine or not theirs or mine.loads == theirs.loads:
         return False
     return mine.memory_bytes < limits.MIN_PEER_MEMORY_SHARE * theirs.memory_bytes
 
 
-def _slower_than_peers(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _slower_than_peers(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     for precision, tally in gpu.speeds.items():
         speed, doubt = tally.whole, None
         others = _peers(gpu, precision, evidence)
@@ -73,7 +73,7 @@ def _slower_than_peers(gpu: GpuEvidence, evidence: Evidence) -> Findings:
                 f"(tolerance {gpu.run.tflops_tolerance:g}%)"
             )
             if _below(speed.own, share * _measured(best.own)):
-                if not _cramped(gpu, other):
+                if not _has_much_less_memory(gpu, other):
                     yield Code.LOW_FLOPS, what
                     break
                 doubt = Code.SLOW_UNDER_CONTENTION, f"{what}, but it had less memory to work in"
@@ -90,7 +90,9 @@ def _lag(gpu: GpuEvidence, precision: Precision, evidence: Evidence) -> str | No
     tolerance = gpu.run.tflops_tolerance
     for index, lag in sorted(gpu.speeds[precision].lags.items(), key=lambda item: item[1].share):
         peer = evidence.gpus[index]
-        if lag.share < 1 - tolerance / 100 and not (peer.computed_wrongly or _cramped(gpu, peer)):
+        if lag.share < 1 - tolerance / 100 and not (
+            peer.computed_wrongly or _has_much_less_memory(gpu, peer)
+        ):
             return (
                 f"{_during(lag.own)}, {precision} ran at {_tflops(lag.own.flops)}, against "
                 f"{_tflops(lag.peers.flops)} on GPU {index} (tolerance {tolerance:g}%)"
@@ -98,7 +100,7 @@ def _lag(gpu: GpuEvidence, precision: Precision, evidence: Evidence) -> str | No
     return None
 
 
-def _below_minimum(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _below_minimum(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     floor = (gpu.run.min_tflops or 0) * 1e12
     overall, own = gpu.speed.overall, gpu.speed.own
     if not _below(overall, floor):
@@ -127,7 +129,7 @@ def _floor_at_its_limit(gpu: GpuEvidence, precision: Precision, speed: Speed | S
     return share * (_reference_floor(gpu, precision) or 0)
 
 
-def _below_reference(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _below_reference(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     for precision, tally in gpu.speeds.items():
         speed = tally.whole
         floor = _floor_at_its_limit(gpu, precision, speed)
@@ -141,7 +143,7 @@ def _below_reference(gpu: GpuEvidence, evidence: Evidence) -> Findings:
             yield _contended(gpu, what)
 
 
-def _fell_below_reference(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _fell_below_reference(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     """A GPU that is slow for a part of the run can still have a good mean and a small fall."""
     for precision, tally in gpu.speeds.items():
         for span in filter(None, (tally.dip, tally.slowest_stretch)):
@@ -152,7 +154,7 @@ def _fell_below_reference(gpu: GpuEvidence, evidence: Evidence) -> Findings:
                 break
 
 
-def _fell(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _fell(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     small = (gpu.info.default_power_limit_w or math.inf) <= limits.SMALL_CARD_W
     max_fall = limits.MAX_FALL_OF_SMALL_CARDS if small else limits.MAX_FALL
 
@@ -179,7 +181,7 @@ def _fell(gpu: GpuEvidence, evidence: Evidence) -> Findings:
                 yield _contended(gpu, f"{what} {_tflops(late.overall.flops)}")
 
 
-def _drifted(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _drifted(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     for speed in gpu.measured_speeds():
         usual = gpu.baselines.get(speed.workload)
         if usual and speed.flops < (1 - limits.MAX_DRIFT) * usual.flops:
@@ -192,7 +194,7 @@ def _drifted(gpu: GpuEvidence, evidence: Evidence) -> Findings:
             )
 
 
-def _no_work(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _no_work(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     """A worker that gets ready only as the burn ends has had no chance to work."""
     index = gpu.index
     hindered = any(
@@ -206,7 +208,7 @@ def _no_work(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         yield Code.ZERO_FLOPS, "it was ready, but finished no matmul"
 
 
-def _low_clock(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _low_clock(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     if gpu.sensors.low_clock_s.most >= gpu.sustained_s:
         seconds = gpu.sensors.low_clock_mhz.count
         clock = f"{gpu.sensors.low_clock_mhz.mean:.0f} of {gpu.info.max_sm_clock_mhz:.0f} MHz"
@@ -239,6 +241,7 @@ SPEC = CheckSpec(
     "burn",
     default=True,
     unit="matmul(s)",
+    completed=lambda gpu, evidence: bool(gpu.checked),
     rules=(
         _no_work,
         _low_clock,

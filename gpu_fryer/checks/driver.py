@@ -6,7 +6,7 @@ import re
 
 from gpu_fryer.checks import driver_nvlink
 from gpu_fryer.checks.error_counts import judge_growth
-from gpu_fryer.checks.spec import CheckSpec, Coverage, Findings
+from gpu_fryer.checks.spec import CheckSpec, Coverage, RuleResults
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.nvidia import xid
@@ -61,19 +61,19 @@ _PARTS = {
 }
 
 
-def _new_faults(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _new_faults(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     for name, (code, what) in _NEVER_HARMLESS.items():
         if growth := gpu.driver.growth(name):
             yield judge_growth(growth, what, code, limit=0)
 
 
-def _error_counts(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _error_counts(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     for name, (code, what, limit) in _STORMS.items():
         if growth := gpu.driver.growth(name):
             yield judge_growth(growth, what, code, limit)
 
 
-def _earlier_errors(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _earlier_errors(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     first, before = gpu.driver.first, gpu.last_burn.counters if gpu.last_burn else {}
     new = [
         f"{first[name] - count} {what} (now {first[name]} in all)"
@@ -87,13 +87,13 @@ def _earlier_errors(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         yield Code.OLD_ERRORS, f"from before this run, it has {', '.join(old)}"
 
 
-def _repairs(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _repairs(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     yield from (finding for name, finding in _REPAIRS.items() if gpu.driver.most.get(name))
     if gpu.driver.recovery_action not in (None, "none"):
         yield Code.RESET_REQUIRED, f"the driver's recovery action is: {gpu.driver.recovery_action}"
 
 
-def _xids(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _xids(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     alone = gpu.setup and not gpu.info.mig_parent
     ours = xid.FROM_APPLICATIONS.intersection(gpu.driver.undisturbed_xids if alone else [])
     for number in sorted(gpu.driver.xids):
@@ -104,7 +104,7 @@ def _xids(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         )
 
 
-def _pcie(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _pcie(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     if not (best := gpu.info.max_pcie) or gpu.sensors.poor_pcie_s.most < gpu.sustained_s:
         return
     seconds = gpu.sensors.pcie_s
@@ -123,7 +123,7 @@ def _pcie(gpu: GpuEvidence, evidence: Evidence) -> Findings:
     yield code, f"under load its link ran at {link}, and {best} is possible"
 
 
-def _temperatures(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _temperatures(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     info, sensors = gpu.info, gpu.sensors
     core, memory = (
         sensors.stats["temp_celsius"].most or 0,
@@ -142,7 +142,7 @@ def _temperatures(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         yield code, f"its memory reached {memory}°C, and is rated for {rated}°C"
 
 
-def _unanswered(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _unanswered(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     last, said = gpu.driver.last, evidence.unreachable(gpu)
     if last and last.error and not said:
         yield Code.SENSORS_SILENT, f"the driver's health queries fail: {last.error}"
@@ -170,6 +170,7 @@ SPEC = CheckSpec(
     "driver",
     default=True,
     puts_load=False,
+    completed=lambda gpu, evidence: gpu.driver.last is not None,
     rules=(
         _error_counts,
         _earlier_errors,

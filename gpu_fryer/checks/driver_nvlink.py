@@ -2,7 +2,7 @@
 
 import re
 
-from gpu_fryer.checks.spec import Findings
+from gpu_fryer.checks.spec import RuleResults
 from gpu_fryer.evidence.references import reference_for
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.codes import Code
@@ -15,7 +15,7 @@ _MESHED = re.compile(r"\b[PV]100\b")
 _SWITCHLESS_GPUS, _FULL_BOARD_GPUS = 4, 8
 
 
-def fabric(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def fabric(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     if not gpu.driver.fabric_trouble:
         return
     state, detail = gpu.driver.fabric_trouble
@@ -26,7 +26,7 @@ def fabric(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         yield Code.FABRIC_DOWN if state == "down" else Code.FABRIC_DEGRADED, what
 
 
-def links(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def links(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     driver, info = gpu.driver, gpu.info
     if "nvlinks_up" not in driver.least or info.mig_parent:  # MIG turns NVLink off
         return

@@ -1,7 +1,7 @@
 """The host-link check: copies to and from pinned host memory."""
 
 from gpu_fryer.checks.bandwidth import fastest_of, unless_shared
-from gpu_fryer.checks.spec import CheckSpec, Figure, Findings, Mode
+from gpu_fryer.checks.spec import CheckSpec, Figure, Mode, RuleResults
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.codes import Code
 
@@ -11,7 +11,7 @@ _MIN_SHARE_OF_LINK, _WEAK_SHARE_OF_LINK = 0.3, 0.6
 _MIN_SHARE_OF_PEER, _WEAK_SHARE_OF_PEER = 0.4, 0.6
 
 
-def _slow(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _slow(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     # Slices share their card's link. A link that is itself degraded has its own rule.
     link = gpu.sensors.usual_pcie if gpu.info.max_pcie and not gpu.info.mig_parent else None
     alike = [o for o in evidence.same_model(gpu) if o.info.max_pcie == gpu.info.max_pcie]
@@ -42,5 +42,7 @@ SPEC = CheckSpec(
     unit="round trip(s)",
     rules=(_slow,),
     # Copies vary with the host's load.
-    figures=(Figure("to_device", "host_link_gbps", "copies to the GPU", "Link", fleet_share=0.3),),
+    figures=(
+        Figure("to_device", "host_link_gbps", "copies to the GPU", "Link", fleet_shortfall=0.3),
+    ),
 )

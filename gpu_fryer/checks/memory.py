@@ -1,7 +1,7 @@
 """The memory check: all the budgeted memory is written and read back."""
 
 from gpu_fryer.checks.bandwidth import fastest_of, unless_shared
-from gpu_fryer.checks.spec import CheckSpec, Figure, Findings, Mode
+from gpu_fryer.checks.spec import CheckSpec, Figure, Mode, RuleResults
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.references import reference_for
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
@@ -12,7 +12,7 @@ from gpu_fryer.records.codes import Code
 _MIN_SHARE_OF_PEER = 0.8
 
 
-def _slow(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _slow(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     if not (tally := gpu.bandwidths.get(("memory", "traffic"))) or not gpu.full_size:
         return
     figure = reference_for(gpu.info).speeds.get("memory")
@@ -39,5 +39,5 @@ SPEC = CheckSpec(
     mismatch=Code.MEMORY_MISMATCH,
     unit="row(s) of 16 KiB",
     rules=(_slow,),
-    figures=(Figure("traffic", "memory_gbps", "memory", "Mem", fleet_share=0.1),),
+    figures=(Figure("traffic", "memory_gbps", "memory", "Mem", fleet_shortfall=0.1),),
 )

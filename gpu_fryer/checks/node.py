@@ -40,6 +40,7 @@ SPEC = CheckSpec(
     default=True,
     puts_load=False,
     reads_host=True,
+    completed=lambda gpu, evidence: bool(evidence.node.parts),
     node_rules=(
         *(node_pci.without_a_driver, node_pci.left_the_bus, node_pci.narrow_links, node_pci.errors),
         *(node_kernel_log.new_errors, node_rdma.links, node_rdma.errors),

@@ -8,8 +8,8 @@ from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Check, Incident
 
-Findings = Iterator[tuple[Code, str]]
-GpuRule = Callable[[GpuEvidence, Evidence], Findings]
+RuleResults = Iterator[tuple[Code, str]]
+GpuRule = Callable[[GpuEvidence, Evidence], RuleResults]
 NodeRule = Callable[[Evidence], Iterator[Incident]]
 
 
@@ -33,9 +33,11 @@ class Figure(NamedTuple):
     key: str
     """Its name in the fleet view's JSON."""
     title: str
+    """Its name in a sentence."""
     heading: str
-    fleet_share: float
-    """How far below the fleet's median a node must be to stand out."""
+    """At most four letters, for a table."""
+    fleet_shortfall: float
+    """A node stands out if it is this share below the fleet's median."""
 
 
 class Coverage(NamedTuple):
@@ -53,6 +55,7 @@ class Coverage(NamedTuple):
 class CheckSpec(NamedTuple):
     name: Check
     default: bool
+    """Whether it runs without `--checks`."""
     mode: Mode | None = None
     """None for a check with no module among the kernels' checks."""
     weight: int = 0
@@ -67,13 +70,23 @@ class CheckSpec(NamedTuple):
     """What its counts of checked and wrong results count."""
     incomplete: Code = Code.SHORT_EVIDENCE
     """The finding for a collective check that stops before its end."""
+    completed: Callable[[GpuEvidence, Evidence], bool] | None = None
+    """Whether it has tested the GPU. By default, whether its result counts anything as checked."""
     rules: tuple[GpuRule, ...] = ()
+    """Each is applied to each GPU."""
     rules_of_every_run: tuple[GpuRule, ...] = ()
     """These apply even if the check was not selected."""
     node_rules: tuple[NodeRule, ...] = ()
+    """Each is applied once, and names the GPU or the node in its incidents."""
     list_parts: Callable[[Coverage, GpuEvidence, Evidence], None] | None = None
+    """Adds the check's parts to the lists of what was checked, unsupported and not run."""
     figures: tuple[Figure, ...] = ()
     injections: tuple[str, ...] = ()
     """The injected faults that only this check sees, besides a bit flipped under its own name."""
     environment: Mapping[str, str | None] = {}
     """For the workers. None removes a variable."""
+
+    def has_tested(self, gpu: GpuEvidence, evidence: Evidence) -> bool:
+        if self.completed:
+            return self.name in gpu.run.checks and self.completed(gpu, evidence)
+        return self.name in gpu.checks and bool(gpu.checks[self.name].checked)

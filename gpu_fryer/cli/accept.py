@@ -36,7 +36,7 @@ _OURS = ("out", "nodes", "nodes_file", "reservation", "rerun")
 def command(names: list[str], out: Path, burn_arguments: tuple[str, ...], **options: Any) -> int:
     """Burn new or repaired nodes, which are drained, before any user's job can reach them.
 
-    Those that pass have their earlier faults cleared, and go into service. The others stay drained.
+    Those that pass have their standing faults cleared, and go into service. The others stay drained.
     It needs an operator's rights in Slurm, and has the sweep's options and exit codes.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -78,7 +78,7 @@ def _accept(
     progress.close()
     if not all(job.over for job in directory.state.jobs):
         return show(fleet, options)
-    fleet = summarize(acceptance.admit(directory, fleet.rows))
+    fleet = summarize(acceptance.apply_results(directory, fleet.rows))
     released, states = acceptance.release(), acceptance.states()
     if options["json"]:
         for node in states:

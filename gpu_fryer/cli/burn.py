@@ -62,7 +62,7 @@ from gpu_fryer.supervision.supervisor import supervise
 )
 @value("--min-tflops", "X", arguments.tflops, "A slower GPU is unhealthy.")
 @value("--memory", "SIZE", arguments.memory, "Per GPU: a share, or as in 20G.", default="90%")
-@value("--host-memory", "SIZE", arguments.size, "A host limit that the tool cannot see.")
+@value("--host-memory", "SIZE", arguments.size, "A host memory limit that gpu-fryer cannot see.")
 @flag("--allow-busy", "Also burn GPUs that another job is using.")
 @value("--seed", "N", click.IntRange(0, 2**32), "Repeat the operands of an earlier run.")
 @value("--record", "FILE", PATH, "Where this run's record goes.")
@@ -91,7 +91,7 @@ def command(**options: Any) -> int:
     gpu-fryer status         The driver's view and the last verdict, with no load
     gpu-fryer describe       Print this node's description, for --expect
     gpu-fryer history        Each GPU's past runs
-    gpu-fryer clear GPU      Clear a repaired GPU's earlier faults
+    gpu-fryer clear GPU      Clear a repaired GPU's standing faults
     gpu-fryer report RECORD  Judge a saved run, or a fleet's
     gpu-fryer sweep          Burn many nodes through Slurm
     gpu-fryer accept         Burn drained nodes, and return those that pass to service

@@ -45,7 +45,7 @@ def value(name: str, metavar: str, kind: Any, help: str, **more: Any) -> Decorat
 
 json_flag = flag("--json", "Print JSON lines, and nothing else, on stdout.")
 state_dir_option = value(
-    "--state-dir", "DIR", PATH, "Where records are kept: $XDG_STATE_HOME/gpu-fryer."
+    "--state-dir", "DIR", PATH, "For records and standing faults: $XDG_STATE_HOME/gpu-fryer."
 )
 _JUDGING_OPTIONS = (
     value(
@@ -96,7 +96,7 @@ def host_root_of(options: dict[str, Any]) -> Path | None:
 
 
 def run_of(options: dict[str, Any], duration_s: int, **more: Any) -> Run:
-    # A simulated burn reads earlier faults only if asked to, so that drills can be repeated.
+    # A simulated burn reads standing faults only if asked to, so that drills can be repeated.
     reads_default = not (options["simulate"] and duration_s)
     state_dir = options["state_dir"] or (default_state_dir() if reads_default else None)
     root = host_root_of(options)

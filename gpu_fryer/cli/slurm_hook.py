@@ -13,7 +13,7 @@ from gpu_fryer.errors import BadCommand
 from gpu_fryer.output.text import printable
 from gpu_fryer.slurm import commands as slurm
 from gpu_fryer.slurm.hook import Hook
-from gpu_fryer.slurm.on_accept import clear_earlier_faults
+from gpu_fryer.slurm.on_accept import clear_standing_faults
 
 # Python itself exits with 1 if the installation is broken, which must not drain every node.
 EXIT_REFUSED = 4
@@ -44,7 +44,7 @@ def command(accepted: Path | None, accepted_by: str) -> int:
         _log(f"the node is tested without GPU_FRYER_EXPECT: {error}")
         del os.environ["GPU_FRYER_EXPECT"]
     if accepted:
-        if why := clear_earlier_faults(accepted, node, accepted_by, print_error):
+        if why := clear_standing_faults(accepted, node, accepted_by, print_error):
             print_error(why)
         return EXIT_REFUSED if why else 0
     hook, context = Hook(node, _log), os.environ.get("SLURM_SCRIPT_CONTEXT")

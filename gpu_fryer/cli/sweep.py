@@ -36,7 +36,12 @@ def _words(text: str) -> list[str]:
 @click.argument("burn_arguments", metavar="[-- BURN ARGUMENTS]", nargs=-1)
 @value("--out", "DIR", PATH, "The sweep's directory, which the nodes must share.", required=True)
 @nodes_options
-@value("--partition", "NAME", str.strip, "With no nodes named, all of its GPU nodes.")
+@value(
+    "--partition",
+    "NAME",
+    str.strip,
+    "As for sbatch. A sweep with no --nodes takes all its GPU nodes.",
+)
 @value("--reservation", "NAME", str.strip, "As for sbatch.")
 @value("--account", "NAME", str.strip, "As for sbatch.")
 @value("--time", "LIMIT", str.strip, "As for sbatch. The default is DURATION and 10 minutes.")
@@ -52,7 +57,7 @@ def _words(text: str) -> list[str]:
 @value("--command", "COMMAND", _words, "What to run on the nodes, in place of gpu-fryer.")
 @value("--max-nodes", "N", click.IntRange(min=1), "How many may be under load at once.")
 @value("--wait", "TIME", arguments.seconds, "End jobs that have not started by then: 30m.")
-@flag("--rerun", "Burn the directory's nodes that did not pass again.")
+@flag("--rerun", "Retest the directory's nodes that did not pass.")
 @flag("--drain", "Drain unhealthy nodes, with the finding as the reason.")
 @json_flag
 @file_options

@@ -20,14 +20,14 @@ class DigestVote:
         self._open.setdefault(poll, []).append(digest)
         if len(self._open) > _OPEN_POLLS:
             votes = self._open.pop(next(iter(self._open)))
-            camps = frozenset(
+            groups = frozenset(
                 frozenset(vote.gpu_idx for vote in votes if vote.digest == value)
                 for value in {vote.digest for vote in votes}
             )
             if len({vote.digest for vote in votes}) > 1 and len(self._split) < _OPEN_POLLS:
-                self._split.setdefault(camps, votes)
+                self._split.setdefault(groups, votes)
 
-    def dissent(self, known_wrong: Collection[int]) -> Iterator[Incident]:
+    def disagreements(self, known_wrong: Collection[int]) -> Iterator[Incident]:
         """A minority is wrong. Without a majority, no GPU fails and none passes."""
         for poll in [*self._split.values(), *self._open.values()]:
             # A restarted worker votes again, and its GPU still counts once for each answer.

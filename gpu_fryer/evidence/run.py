@@ -56,8 +56,8 @@ class Measured(Struct):
 
 
 class GpuEvidence:
-    def __init__(self, info: Gpu, run: Run, node: NodeTally) -> None:
-        self._node, self.address = node, sysfs_address(info.pci_address)
+    def __init__(self, info: Gpu, run: Run) -> None:
+        self.address = sysfs_address(info.pci_address)
         self.info, self.index, self.run = info, info.index, run
         self.setup: Setup | None = None
         self.ready_at_s: int | None = None
@@ -134,15 +134,6 @@ class GpuEvidence:
                 bandwidths=dict(candidates),
             )
         self.checks[result.check] = result
-
-    def completed(self, check: Check) -> bool:
-        """Whether it ran, and tested something."""
-        if check == "driver":
-            return check in self.run.checks and self.driver.last is not None
-        if check == "node":
-            return bool(self._node.parts)
-        result = self.checks.get(check)
-        return bool(self.checked if check == "burn" else result and result.checked)
 
     @property
     def speed(self) -> Speed:
@@ -234,8 +225,7 @@ class Evidence:
                 if event.cards is not None:
                     self.cards = dict(zip_longest(event.cards, event.card_addresses))
                 self.gpus = {
-                    info.index: GpuEvidence(info, event.run, self.node)
-                    for info in event.detected_gpus
+                    info.index: GpuEvidence(info, event.run) for info in event.detected_gpus
                 }
             case Worker():
                 gpu = self.gpus[event.gpu_idx]
@@ -277,7 +267,7 @@ class Evidence:
         groups: defaultdict[Hashable, dict[int, SpeedTally]] = defaultdict(dict)
         for index, gpu in self.gpus.items():
             # Wrong results can come faster, so such a GPU is no measure for the others.
-            model = index if gpu.first_wrong else gpu.model
+            model = index if gpu.computed_wrongly else gpu.model
             for precision, tally in gpu.speeds.items():
                 groups[model, precision][index] = tally
         for alike in groups.values():

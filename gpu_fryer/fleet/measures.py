@@ -11,13 +11,13 @@ from gpu_fryer.fleet.rows import TEMPERATURE, TFLOPS, GpuRow, NodeRow
 class Measure(NamedTuple):
     title: str
     unit: str
-    least_share: float = 0
+    shortfall: float = 0
     """How far below the fleet a node has to be, to stand out."""
 
 
 _MEASURES = {
     TEMPERATURE: Measure("core temperature", "°C"),
-    **{each.key: Measure(each.title, "GB/s", each.fleet_share) for _, each in FIGURES},
+    **{each.key: Measure(each.title, "GB/s", each.fleet_shortfall) for _, each in FIGURES},
 }
 SETTINGS: dict[str, Callable[[NodeRow, GpuRow], str | None]] = {
     "driver": lambda row, gpu: row.driver_version,

@@ -53,7 +53,7 @@ def _by_figures(rows: Sequence[NodeRow]) -> Found:
 def _code(row: NodeRow, name: str, value: float, usual: float) -> Code | None:
     if name == TEMPERATURE:
         return Code.HOTTER_THAN_FLEET if value >= usual + limits.FLEET_CELSIUS else None
-    if value >= usual * (1 - measure(name).least_share):
+    if value >= usual * (1 - measure(name).shortfall):
         return None
     past_tolerance = value < usual * (1 - (row.tflops_tolerance or 0) / 100)
     return Code.SLOW_NODE if name.endswith(TFLOPS) and past_tolerance else Code.SLOWER_THAN_FLEET

@@ -62,7 +62,7 @@ class Precedence(Struct, kw_only=True, gc=False):
     needed: Scope
     """What a later run must cover."""
     bit_errors: tuple[str, ...]
-    """The cards that had them in this run."""
+    """The cards that had bit errors in this run."""
     to_be_replaced: bool
     of_the_host: bool
     """Whether the node check, or the site's description, failed it."""

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from gpu_fryer.evidence.run import Evidence
-from gpu_fryer.output import one_line, summary, text
+from gpu_fryer.output import live_text, one_line, summary, text
 from gpu_fryer.output.sink import Sink, Warn, is_routine, write_all
 from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code
@@ -36,7 +36,7 @@ class Format:
 FORMATS = {
     "text": Format(
         closing=lambda conclusion, evidence: text.encode(summary.lines(conclusion, evidence)),
-        live=lambda event: text.encode(text.lines(event)),
+        live=lambda event: text.encode(live_text.lines(event)),
     ),
     "json": Format(json_lines, json_line),
     "nagios": Format(one_line.nagios_line, exit_code=one_line.nagios_code),

@@ -149,7 +149,7 @@ def _gpu(gpu: Gpu, result: GpuResult, judged: GpuVerdict, loaded: bool) -> Itera
         yield from _figures(result)
     for check in result.checks.values():
         if check.checked:
-            yield f"{check.check.capitalize()}: {_check_figures(check, result)}"
+            yield f"{check.check.capitalize()}: {_check_figures(check, gpu)}"
     if loaded:
         yield f"Status: {status}"
 
@@ -163,10 +163,14 @@ def _last_burn(last: LastBurn | None) -> str:
     )
 
 
-def _check_figures(check: CheckResult, result: GpuResult) -> str:
+def _check_figures(check: CheckResult, gpu: Gpu) -> str:
     parts = [f"{check.wrong} wrong"]
     if check.covered_bytes:
-        share = f" ({result.memory_share:.0%} of the card)" if result.memory_share else ""
+        share = (
+            f" ({check.covered_bytes / gpu.memory_bytes:.0%} of the card)"
+            if gpu.memory_bytes
+            else ""
+        )
         parts.append(size_text(check.covered_bytes) + share)
     parts += [
         f"{name.replace('_', ' ')} {bandwidth.mean_bytes_per_s / 1e9:.1f} GB/s"

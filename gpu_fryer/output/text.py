@@ -1,31 +1,11 @@
-"""Events as plain lines, while the run goes on."""
+"""Formatting names, figures and outside text, for every output."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpu_fryer.nvidia import xid
 from gpu_fryer.records.conclusions import Finding
 from gpu_fryer.records.events import (
-    DetectedGpus,
-    FeatureDetection,
-    Incident,
-    Observation,
-    Progress,
     Run,
-    Sample,
-    Throttle,
-    Worker,
-    WrongBytes,
-    WrongResult,
-    Xid,
 )
-
-THROTTLES: dict[Throttle | None, str] = {
-    None: "None",
-    "SW_THERMAL_SLOWDOWN": "Thermal SW",
-    "HW_THERMAL_SLOWDOWN": "Thermal HW",
-    "HW_SLOWDOWN": "HW slowdown",
-    "HW_POWER_BRAKE_SLOWDOWN": "Power brake",
-}
 
 
 def printable(words: str) -> str:
@@ -83,50 +63,3 @@ def drill_notice(run: Run) -> Iterator[str]:
         yield "SIMULATED: these GPUs are simulated on the CPU, and no hardware is tested."
     if run.injected:
         yield f"DRILL: faults are injected ({', '.join(run.injected)})."
-
-
-def lines(event: Observation) -> Iterator[str]:
-    match event:
-        case DetectedGpus():
-            yield from drill_notice(event.run)
-            for gpu in event.detected_gpus:
-                name, uuid = gpu.name or "unknown", gpu.uuid or "unknown"
-                yield f'Detected GPU #{gpu.index}: "{name}" ({uuid})'
-        case FeatureDetection():
-            used = {"FP32": event.fp32, "BF16": event.bf16, "FP16": event.fp16, "FP8": event.fp8}
-            names = " ".join(name for name, on in used.items() if on)
-            yield f"Using precision(s): {names or 'none'}"
-            for memory in event.gpu_memory_used:
-                yield f"Using {memory.memory_mb} MB on GPU #{memory.gpu_idx}"
-        case Progress():
-            yield _progress(event)
-        case Worker(state="killed" | "crashed" | "hung"):
-            how = f" ({event.signal})" if event.signal else ""
-            yield f"! GPU {event.gpu_idx}: worker {event.pid} {event.state}{how}"
-        case WrongResult() | WrongBytes():
-            yield f"! GPU {event.gpu_idx}: wrong result in {event}"
-        case Xid():
-            yield f"! GPU {event.gpu_idx}: {xid.describe(event.xid)}"
-        case Incident(gpu_idx=int()) if event.code.severity == "unhealthy":
-            yield f"! GPU {event.gpu_idx}: {event.message}"
-
-
-def _speed(sample: Sample) -> str:
-    if sample.nops:
-        return f"{sample.nops} ({sample.flops // 10**9} Gflops/s)"
-    return f"{sample.check} check" if sample.check else "no work"
-
-
-def _progress(event: Progress) -> str:
-    columns = {
-        "": map(_speed, event.gpus),
-        "Temperatures: ": (figure(gpu.temp_celsius, "°C") for gpu in event.gpus),
-        "Throttling: ": (
-            "n/a" if gpu.throttled_s is None else THROTTLES[gpu.throttle_reason]
-            for gpu in event.gpus
-        ),
-        "Power: ": (figure(gpu.power_w, " W") for gpu in event.gpus),
-    }
-    shown = (title + " - ".join(cells) for title, cells in columns.items())
-    checks = dict.fromkeys(gpu.check for gpu in event.gpus if gpu.check)
-    return " | ".join([*shown, " ".join([f"{event.second} s", *checks])])

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from gpu_fryer.checks import SPECS
+from gpu_fryer.checks import BACKGROUND_CHECK, SPECS
 from gpu_fryer.records.events import Check
 
 MIN_DURATION_S, MAX_DURATION_S = 10, 30 * 86400
@@ -46,6 +46,6 @@ def make_schedule(duration_s: int, checks: Collection[Check]) -> Schedule:
     round_s = duration_s / rounds
     specs = [SPECS[check] for check in checks if SPECS[check].mode]
     specs.sort(key=lambda spec: (spec.mode, spec.weight))
-    burn_s = round_s * (_BURN_SHARE if specs else 1) if "burn" in checks else 0
+    burn_s = round_s * (_BURN_SHARE if specs else 1) if BACKGROUND_CHECK in checks else 0
     unit_s = (round_s - burn_s - _SPARE_S) / (sum(spec.weight for spec in specs) or 1)
     return Schedule(rounds, round_s, burn_s, {spec.name: unit_s * spec.weight for spec in specs})

@@ -58,7 +58,7 @@ class Run(Struct, kw_only=True):
     expect_gpus: int | None = None
     expect: Description | None = None
     state_dir: str | None = None
-    """Where it looked for earlier faults, if it did."""
+    """Where it looked for standing faults, if it did."""
     node_options: list[str] = []
     """The options with which another command finds the same GPUs and state."""
 
@@ -479,7 +479,7 @@ class Baseline(Tagged, tag="baseline"):
 
 
 class Incident(Tagged, tag="incident"):
-    """Something that the supervisor saw happen to a GPU, or to the node if gpu_idx is None."""
+    """What the supervisor or a rule saw on a GPU, or on the node if gpu_idx is None."""
 
     gpu_idx: int | None
     code: Code

@@ -1,4 +1,4 @@
-"""The part of `accept` that runs on a node that has passed: clearing its earlier faults."""
+"""The part of `accept` that runs on a node that has passed: clearing its standing faults."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +12,7 @@ from gpu_fryer.state.store import Store
 from gpu_fryer.verdict.standing_faults import Standing
 
 
-def clear_earlier_faults(
+def clear_standing_faults(
     records: Path, node: str, user: str, say: Callable[[str], None]
 ) -> str | None:
     """Those of the GPUs that passed, in the hook's state directory and the burn's. Returns why the

@@ -1,4 +1,4 @@
-"""An operator's clearing of earlier faults."""
+"""An operator's clearing of standing faults."""
 
 import math
 import os

@@ -80,7 +80,7 @@ class Store:
 
 
 def store_for(state_dir: Path | None, run: Run) -> Store | None:
-    """Where a burn writes. A drill on real GPUs leaves no trace."""
+    """Where a burn writes. A drill on real GPUs stores no fault and no history."""
     if not state_dir or (run.injected and not run.simulated):
         return None
     return Store(state_dir, run.simulated)

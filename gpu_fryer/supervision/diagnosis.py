@@ -44,7 +44,7 @@ async def stall_reason_outside_gpu(worker: Child) -> str | None:
         read_bytes = _read_bytes(process)
         process.cpu_percent()
         await asyncio.sleep(0.5)
-        # Each arithmetic mode pages in more of cuBLAS, perhaps from a cold network file system.
+        # Each precision pages in more of cuBLAS, perhaps from a cold network file system.
         if _read_bytes(process) > read_bytes:
             return "waiting for the disk"
         # One that spins in the driver is runnable too, but it gets the CPU.

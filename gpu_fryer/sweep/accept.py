@@ -71,10 +71,10 @@ class Acceptance:
             if node.is_out_of_service and node.name in self._before:
                 slurm.resume(node.name)
 
-    def admit(self, directory: SweepDirectory, rows: Sequence[NodeRow]) -> list[NodeRow]:
-        """Clear the earlier faults of the nodes that passed, and drain the others again."""
+    def apply_results(self, directory: SweepDirectory, rows: Sequence[NodeRow]) -> list[NodeRow]:
+        """Clear the standing faults of the nodes that passed, and drain the others again."""
         passed = {
-            row.node: row for row in map(outcome.without_earlier_faults, rows) if self._passed(row)
+            row.node: row for row in map(outcome.without_standing_faults, rows) if self._passed(row)
         }
         refusals = (
             self._clear_faults(directory, [row for row in rows if row.node in passed])
@@ -135,7 +135,7 @@ class Acceptance:
                 self._note(f"{job.node}: {line.removeprefix(REASON_PREFIX)}")
         return {
             job.node: "".join(tail_of(directory.log_of(job))[-1:]).removeprefix(REASON_PREFIX)
-            or f"the job that clears its earlier faults is {job.state}"
+            or f"the job that clears its standing faults is {job.state}"
             for job in directory.state.jobs
             if job.state != "COMPLETED"
         }

@@ -46,7 +46,7 @@ def _row(directory: SweepDirectory, job: Job, recorded: NodeRow | None) -> NodeR
         row.last_lines = tail_of(directory.log_of(job))
     if job.earlier_fault and row.status != "unhealthy" and not _clears_earlier(directory, job, row):
         row.find(Code.FAILED_EARLIER, job.earlier_fault)
-    return without_earlier_faults(row) if job.accepted else row
+    return without_standing_faults(row) if job.accepted else row
 
 
 def _clears_earlier(directory: SweepDirectory, job: Job, row: NodeRow) -> bool:
@@ -100,7 +100,7 @@ def fault_of(row: NodeRow) -> str | None:
     return fault_line(row.findings[0]) if row.status == "unhealthy" else None
 
 
-def without_earlier_faults(row: NodeRow) -> NodeRow:
+def without_standing_faults(row: NodeRow) -> NodeRow:
     findings = [finding for finding in row.findings if not finding.code.is_of_earlier_runs]
     if status_of(findings) != "healthy":
         return row

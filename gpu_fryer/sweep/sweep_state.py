@@ -57,7 +57,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     earlier_fault: str | None = None
     drained: bool = False
     accepted: bool = False
-    """Whether `accept` has cleared the node's earlier faults."""
+    """Whether `accept` has cleared the node's standing faults."""
 
     @property
     def over(self) -> bool:

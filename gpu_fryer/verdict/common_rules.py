@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_fryer.checks import SPECS
-from gpu_fryer.checks.spec import Findings, Mode
+from gpu_fryer.checks.spec import Mode, RuleResults
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.codes import Code
@@ -32,7 +32,7 @@ def wrong_results(evidence: Evidence) -> Iterator[Incident]:
             yield Incident(gpu.index, code, what, check)
 
 
-def _crashes(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _crashes(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     """Crashes on most GPUs point to the software or the host."""
     if gpu.crashes < limits.SUSPECT_CRASHES:
         return
@@ -46,7 +46,7 @@ def _crashes(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         yield Code.WORKER_UNSTABLE, f"{what}, and it is not clear whether the GPU is the cause"
 
 
-def _throttling(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _throttling(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     tally = gpu.sensors.throttling
     if counted_s := gpu.sensors.counted_throttling_s:
         what = f"the driver counted {counted_s:.1f} s of thermal slowdown"
@@ -67,14 +67,14 @@ def _throttling(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         yield Code.THROTTLING, f"{what}; the limit is {limits.THROTTLED_S:g} s"
 
 
-def _power_limit(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _power_limit(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     limit_w, default_w = gpu.sensors.stats["power_limit_w"].least, gpu.info.default_power_limit_w
     if limit_w and default_w and limit_w < limits.LOWERED_POWER_LIMIT_SHARE * default_w:
         what = f"its power limit was as low as {limit_w} W, and the default is {default_w:.0f} W"
         yield Code.POWER_LIMIT_LOWERED, what
 
 
-def _silence(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _silence(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     said = evidence.unreachable(gpu)
     if gpu.setup and gpu.sensors.longest_silence_s >= limits.SENSORS_SILENT_S and not said:
         yield (
@@ -83,7 +83,7 @@ def _silence(gpu: GpuEvidence, evidence: Evidence) -> Findings:
         )
 
 
-def _shared(gpu: GpuEvidence, evidence: Evidence) -> Findings:
+def _shared(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     if gpu.shared_s >= limits.MIN_SPEED_S:
         yield Code.GPU_SHARED, f"another process used it for {gpu.shared_s} s of the burn"
 

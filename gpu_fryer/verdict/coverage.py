@@ -15,11 +15,11 @@ def coverage(gpu: GpuEvidence, evidence: Evidence) -> Coverage:
         if result and check in result.unsupported:
             parts.unsupported.append(check)
             continue
-        parts.add({check: gpu.completed(check)}, parts.not_run)
+        parts.add({check: SPECS[check].has_tested(gpu, evidence)}, parts.not_run)
         if result:
-            parts.unsupported.extend(f"{check} in {mode}" for mode in result.unsupported)
+            parts.unsupported.extend(f"{check} in {part}" for part in result.unsupported)
     for check, spec in SPECS.items():
-        if spec.list_parts and gpu.completed(check):
+        if spec.list_parts and SPECS[check].has_tested(gpu, evidence):
             spec.list_parts(parts, gpu, evidence)
     if gpu.sensors.answered_s:
         read = {SENSORS[name].title: stats.count for name, stats in gpu.sensors.stats.items()}
@@ -53,8 +53,10 @@ def shortfall(gpu: GpuEvidence, run: Run, evidence: Evidence) -> str | None:
         if result := gpu.checks.get(check):
             if result.rounds < round(limits.MIN_EVIDENCE_SHARE * run.rounds):
                 return f"the {check} check was completed in {result.rounds} of {run.rounds} rounds"
-        elif not gpu.completed(check) and not SPECS[check].reads_host:
+        elif not SPECS[check].has_tested(gpu, evidence) and not SPECS[check].reads_host:
             return f"the {check} check was never completed"
-    if not any(gpu.completed(check) for check in run.checks if SPECS[check].puts_load):
+    if not any(
+        SPECS[check].has_tested(gpu, evidence) for check in run.checks if SPECS[check].puts_load
+    ):
         return "none of the checks that were asked for applies to it"
     return None

@@ -98,7 +98,9 @@ def _apply_rules(evidence: Evidence, run: Run) -> Iterator[Incident]:
         )
     yield from _merged(found)
     known_wrong = [index for index, gpu in evidence.gpus.items() if gpu.computed_wrongly]
-    yield from {(i.gpu_idx, i.code): i for i in evidence.digests.dissent(known_wrong)}.values()
+    yield from {
+        (i.gpu_idx, i.code): i for i in evidence.digests.disagreements(known_wrong)
+    }.values()
 
 
 def _merged(incidents: list[Incident]) -> Iterator[Incident]:

@@ -31,7 +31,7 @@ Findings = Sequence[Finding] | Sequence[Incident]
 
 
 def _passed_gpus(found: Findings, evidence: Evidence) -> list[int]:
-    """Without regard to earlier faults."""
+    """Without regard to standing faults."""
     return [
         index
         for index, gpu in evidence.gpus.items()

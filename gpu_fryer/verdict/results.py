@@ -11,7 +11,8 @@ def results(evidence: Evidence) -> Results:
 
 
 def _result(gpu: GpuEvidence) -> GpuResult:
-    sensors, swept, total_bytes = gpu.sensors, gpu.checks.get("memory"), gpu.info.memory_bytes
+    sensors, total_bytes = gpu.sensors, gpu.info.memory_bytes
+    covered_bytes = max((result.covered_bytes or 0 for result in gpu.checks.values()), default=0)
     watts, limit_w, samples = (
         sensors.power_w.mean,
         sensors.stats["power_limit_w"].mean,
@@ -45,6 +46,6 @@ def _result(gpu: GpuEvidence) -> GpuResult:
         products_checked=gpu.checked,
         products_wrong=gpu.wrong,
         checks=gpu.checks,
-        memory_share=(swept.covered_bytes or 0) / total_bytes if swept and total_bytes else None,
+        memory_share=covered_bytes / total_bytes if covered_bytes and total_bytes else None,
         driver_state=gpu.driver.last,
     )

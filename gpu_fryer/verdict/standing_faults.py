@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from gpu_fryer.checks import SPECS
+from gpu_fryer.checks import BACKGROUND_CHECK, SPECS
 from gpu_fryer.checks.spec import Mode
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     run: str
     final: bool
     status: Status
-    """Without regard to earlier faults."""
+    """Without regard to standing faults."""
     scope: Scope
     faults: list[StandingFault]
     obstacle: Obstacle | None = None
@@ -75,7 +75,7 @@ def outcome_of(
 def scope_of(gpu: GpuEvidence, evidence: Evidence) -> Scope:
     run, least_s = gpu.run, limits.MIN_PEER_TIME_SHARE * gpu.fed_s
     return Scope(
-        tested=[*filter(gpu.completed, run.checks), *gpu.speeds],
+        tested=[*(c for c in run.checks if SPECS[c].has_tested(gpu, evidence)), *gpu.speeds],
         memory_bytes=gpu.setup.memory_bytes if gpu.setup else 0,
         load_s=evidence.seconds if run.duration_s else 0,
         peers=sum(other.worked and other.fed_s >= least_s for other in evidence.same_model(gpu)),
@@ -109,7 +109,7 @@ def _fault(found: Finding | Incident, gpu: GpuEvidence, evidence: Evidence) -> S
     needed = replace(scope_of(gpu, evidence), peers=0)
     if gpu.setup:
         checks = [check for check in gpu.run.checks if _applies(check, gpu, evidence)]
-        loads = gpu.setup.loads if "burn" in checks else []
+        loads = gpu.setup.loads if BACKGROUND_CHECK in checks else []
         needed.tested = [*checks, *(load.precision for load in loads)]
         needed.peers = sum(bool(other.setup) for other in evidence.same_model(gpu))
     fault = fault_of(found, needed, evidence)
@@ -136,7 +136,7 @@ def _is_collective(check: Check | None) -> bool:
 
 def _applies(check: Check, gpu: GpuEvidence, evidence: Evidence) -> bool:
     if SPECS[check].reads_host:
-        return gpu.completed(check)
+        return SPECS[check].has_tested(gpu, evidence)
     if not _is_collective(check):
         return check not in gpu.checks or check not in gpu.checks[check].unsupported
     cards = [each for each in evidence.gpus.values() if each.setup and not each.info.mig_parent]
@@ -171,7 +171,7 @@ def _no_looser(limit: float | None, needed: float | None) -> bool:
 
 
 def widest(scopes: Sequence[Scope]) -> Scope:
-    """The least that covers them all."""
+    """The smallest scope that covers all these scopes."""
     slices = {each.slice_uuid for each in scopes}
     tolerances = [each.tflops_tolerance for each in scopes if each.tflops_tolerance is not None]
     tolerates = [t for each in scopes if (t := each.tolerate_software_throttling) is not None]

@@ -23,6 +23,7 @@ class CheckContext:
         self.exact = ExactProduct(device, order.seed)
         self.pinned = device.pin(_PINNED_BYTES // device.scale**2).view(torch.int64)
         self.arena, memory_bytes = allocate(device, order.budget_bytes)
+        """The arena is of uint8, and stands for at least 768 MiB."""
         self._loads: dict[Layout, Load] = {}
         sm_count, arena_bytes = device.facts.sm_count, self.arena.nbytes * device.scale**2
         self.burn_loads = [

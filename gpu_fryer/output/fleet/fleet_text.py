@@ -19,7 +19,7 @@ HEADINGS = (
     "Findings",
 )
 SPREAD_HEADINGS = ("Least", "5%", "Median", "95%", "Most")
-NOTE = "GPUs: passed of all. Each figure is that of the node's worst GPU."
+NOTE = "GPUs: passed of all. Each figure is that of the node's worst GPU. Bandwidths are peaks."
 _BARS = " ▁▂▃▄▅▆▇"
 _MAX_NAMED = 5
 
@@ -41,7 +41,8 @@ def causes(row: NodeRow) -> str:
 
 def cells(row: NodeRow) -> list[str]:
     def worst(name: str) -> str:
-        values = [v for gpu in row.gpus for key, v in gpu.figures.items() if key.endswith(name)]
+        named = (each for gpu in row.gpus for each in gpu.figures.items())
+        values = [v for key, v in named if name == (TFLOPS if key.endswith(TFLOPS) else key)]
         return f"{(max if name == TEMPERATURE else min)(values):.0f}" if values else "-"
 
     passed = sum(gpu.status == "healthy" for gpu in row.gpus)

@@ -10,7 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from gpu_fryer.output.text import THROTTLES, figure, node_name, printable, sparkline, who
+from gpu_fryer.output.live_text import THROTTLES
+from gpu_fryer.output.text import drill_mark, figure, node_name, printable, sparkline, who
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding, status_of
 from gpu_fryer.records.events import Run, Sample
@@ -115,7 +116,7 @@ def _gpus(rows: Sequence[GpuLine], findings: Sequence[Finding], width: int) -> T
 
 def picture(frame: Frame, width: int, height: int) -> RenderableType:
     run, second, started, rows, findings, model = frame
-    notice = "SIMULATED " * run.simulated + "DRILL " * bool(run.injected)
+    notice = drill_mark(run.simulated, run.injected)
     title = _line(f"{notice}gpu-fryer on {node_name(run)}: {len(rows)} x {model}", "bold")
     if len(rows) > height - 4:  # not all fit, so those with a finding come first
         named = {finding.gpu_idx for finding in findings}

@@ -1,6 +1,6 @@
-"""A short burn in every mode that the GPU has, on normal and on sparse data.
+"""A short burn in every precision that the GPU has, on normal and on sparse data.
 
-A unit can be right in one mode and wrong in another. Sparse data draws less power, which raises
+A unit can be right in one precision and wrong in another. Sparse data draws less power, which raises
 the clock and so tests the chip at another voltage.
 """
 
@@ -18,12 +18,12 @@ from gpu_fryer_kernels.matmul.calibration import Load
 from gpu_fryer_kernels.matmul.loop import MatmulLoop
 
 
-def _load(context: CheckContext, mode: Precision, seed: int) -> Load | None:
-    """None if the GPU, or this build of torch, lacks the mode."""
-    if context.device.facts.capability < PRECISIONS[mode].least_capability:
+def _load(context: CheckContext, precision: Precision, seed: int) -> Load | None:
+    """None if the GPU, or this build of torch, lacks the precision."""
+    if context.device.facts.capability < PRECISIONS[precision].least_capability:
         return None
     try:
-        return context.load(layout.brief(mode), "arithmetic", seed)
+        return context.load(layout.brief(precision), "arithmetic", seed)
     except RuntimeError as error:
         code = classify(str(error), under_load=False)
         refused = "not support" in str(error).lower().replace("_", " ")
@@ -34,11 +34,11 @@ def _load(context: CheckContext, mode: Precision, seed: int) -> Load | None:
 
 def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
     deadline, share_s = time.monotonic(), order.seconds / len(PRECISIONS) / 2
-    for mode in PRECISIONS:
-        if not (load := _load(context, mode, order.seed)):
-            result.unsupported.append(mode)
+    for precision in PRECISIONS:
+        if not (load := _load(context, precision, order.seed)):
+            result.unsupported.append(precision)
             continue
-        work = Work(mode)
+        work = Work(precision)
         for sparse in (False, True):
             deadline += share_s
             burn = MatmulLoop(context, load, order.seed, "arithmetic", work.add, sparse=sparse)
@@ -48,6 +48,6 @@ def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator
                 if time.monotonic() > deadline:
                     break
             burn.finish()
-        result.modes.append(mode)
+        result.modes.append(precision)
         result.checked += work.checked
         result.wrong += work.wrong

@@ -17,13 +17,13 @@ _MIN_ROUND_TRIPS = 4
 def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
     deadline, device, pinned = time.monotonic() + order.seconds, context.device, context.pinned
     # Filling more than is sent keeps the GPU busy while the copies are launched, off the clock.
-    stretch = context.arena.view(torch.int64)[: 16 * len(pinned)]
-    sent, returned, *_ = stretch.split(len(pinned))
+    buffer = context.arena.view(torch.int64)[: 16 * len(pinned)]
+    sent, returned, *_ = buffer.split(len(pinned))
     size_bytes = pinned.nbytes * device.scale**2
     generator = torch.Generator(device.place).manual_seed(order.seed)
     to_host, to_device = Meter(), Meter()
     while result.checked < _MIN_ROUND_TRIPS or time.monotonic() < deadline:
-        stretch.random_(-(2**63), None, generator=generator)
+        buffer.random_(-(2**63), None, generator=generator)
         events = [device.record_event()]
         for target, source in ((pinned, sent), (returned, pinned)):
             target.copy_(source, non_blocking=True)

@@ -36,7 +36,8 @@ class Device(Protocol):
     place: torch.device
     facts: DeviceFacts
     scale: int
-    """Real matrices are this many times smaller, each way, than the shapes they stand for."""
+    """1 on a GPU. In simulation, a matrix is this many times smaller each way than the one that it
+    stands for, so each byte of a tensor stands for `scale**2` bytes."""
 
     def multiply(
         self, precision: Precision, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor
@@ -46,8 +47,9 @@ class Device(Protocol):
     def pin(self, size_bytes: int) -> torch.Tensor:
         """Host memory that the device can copy to and from at full speed."""
 
-    def moved(self, size_bytes: int, channel: TransferPath) -> None:
-        """Note the traffic that has just been queued. A simulated device paces itself by it."""
+    def moved(self, size_bytes: int, path: TransferPath) -> None:
+        """Note the traffic that has just been queued. A simulated device's clock advances only by
+        this and by matmuls, so call it for all work that is timed."""
 
     def record_event(self) -> DeviceEvent: ...
 

@@ -73,7 +73,7 @@ class CudaDevice:
         os.sched_setaffinity(0, allowed)
         return pinned
 
-    def moved(self, size_bytes: int, channel: TransferPath) -> None:
+    def moved(self, size_bytes: int, path: TransferPath) -> None:
         """A real GPU keeps its own pace."""
 
     def record_event(self) -> DeviceEvent:

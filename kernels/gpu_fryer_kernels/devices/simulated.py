@@ -67,8 +67,8 @@ class SimulatedDevice:
     def pin(self, size_bytes: int) -> torch.Tensor:
         return torch.zeros(size_bytes, dtype=torch.uint8)
 
-    def moved(self, size_bytes: int, channel: TransferPath) -> None:
-        self._queue(size_bytes / self._model.bytes_per_s[channel])
+    def moved(self, size_bytes: int, path: TransferPath) -> None:
+        self._queue(size_bytes / self._model.bytes_per_s[path])
 
     def record_event(self) -> DeviceEvent:
         self._queue(0)
