@@ -80,9 +80,11 @@ class Hardware:
             self.function(gpu_address(card), above, ("0x10de", device, kind), driver)
         return self
 
-    def nic(self, name, address, state="ACTIVE", gbps=400, layer="InfiniBand", virtual=False):
+    def nic(
+        self, name, address, state="ACTIVE", gbps=400, layer="InfiniBand", virtual=False, under=None
+    ):
         bridge = f"0004{address[4:-1]}0"
-        above = bridge if bridge in self.functions else self.function(bridge)
+        above = bridge if bridge in self.functions else self.function(bridge, under)
         self.function(address, above, ("0x15b3", "0x1021", "0x020700"), "mlx5_core")
         directory = self.functions[address] / "infiniband" / name
         put(directory / "ports/1/link_layer", f"{layer}\n")

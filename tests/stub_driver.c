@@ -1,4 +1,4 @@
-// A stand-in for libnvidia-ml, and for the four calls of libcuda that number the GPUs.
+// A stand-in for libnvidia-ml, and for some calls of libcuda.
 //
 // Each answer is read, at the time of the call, from the file $STUB_DRIVER/<device>.<key>, or
 // from <device>.all if that exists. A file holds a value, "!<error code>", "block" (until the
@@ -150,6 +150,9 @@ int nvmlDeviceGetNvLinkState(device d, unsigned link, unsigned *out) {
     return OK;
 }
 
+int nvmlDeviceGetNvLinkRemoteDeviceType(device d, unsigned link, unsigned *out) { return narrow(d, "far_type", out); }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(device d, unsigned link, struct pci *out) { return text(d, "far_pci", out->bus_id); }
+
 // An Xid is raised by writing its number to the file, which the call then removes.
 static device watched;
 struct event { device source; u64 type, data; unsigned instances[2]; };
@@ -212,3 +215,12 @@ int cuDeviceGetUuid_v2(unsigned char *out, int card) {
     out[0] = 0xa0 + card;
     return OK;
 }
+
+// Device memory is this process's own, and each allocation is a block of 64 bytes.
+struct handle { u64 words[8]; };
+int cuGetErrorString(int code, const char **out) { *out = "stub error"; return OK; }
+int cuMemGetAddressRange_v2(u64 *base, size_t *size, u64 address) { *base = address & ~63ULL; return OK; }
+int cuIpcGetMemHandle(struct handle *out, u64 base) { out->words[7] = base; return OK; }
+int cuIpcOpenMemHandle_v2(u64 *out, struct handle handle, unsigned flags) { return (*out = handle.words[7]) && flags == 1 ? OK : 217; }
+int cuIpcCloseMemHandle(u64 base) { return OK; }
+int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, void *stream) { memcpy(to, from, size); return OK; }

@@ -109,7 +109,7 @@ def test_the_shortest_run_does_each_default_check_once_and_the_burn_keeps_its_fi
     assert (done.status, done.codes()) == ("healthy", set())
     for gpu, result in zip(done.verdict["gpus"], done.results, strict=True):
         ran = [each["check"] for each in done.of_type("check", gpu_idx=gpu["gpu_idx"])]
-        assert ran == ["arithmetic", "memory", "host-link"]
+        assert ran == ["arithmetic", "memory", "host-link", "peer-link"]
         assert set(DEFAULT_CHECKS) - set(gpu["checked"]) == {"node"}
         assert gpu["not_run"] == ["node", "fabric", "pulse"] and gpu["unsupported"] == [
             "retired pages"
@@ -164,6 +164,7 @@ def test_a_long_run_repeats_the_round_after_a_preview_in_its_first_minute(burn):
         "arithmetic",
         "memory",
         "host-link",
+        "peer-link",
     }
 
 

@@ -47,13 +47,23 @@ def test_the_count_the_driver_and_the_rails_are_the_nodes(node, driver, hardware
         assert words in done.stdout
 
 
+def test_rails_that_wait_for_the_subnet_manager_are_only_not_active(node, hardware, described):
+    hardware.port("mlx5_0", "INIT")
+    assert status(*node, "--expect", described) == (1, {(None, "RailNotActive")})
+
+
 def test_what_cannot_be_compared_is_no_pass(node, driver, described):
     driver.set(1, vbios=None)
     assert status(*node, "--expect", described) == (3, {(1, "NotCompared")})
 
 
 def test_a_description_as_people_save_it(node, described):
-    text = described.read_text().replace("InfiniBand", "infiniband").replace("H100 ", "h100  ")
+    text = (
+        described.read_text()
+        .replace("InfiniBand", "ib")
+        .replace("= 700", "= 700.00")
+        .replace("H100 ", "h100  ")
+    )
     text = text.replace('driver = "580.159"', 'driver = ["570.1", " 580.159"]')
     described.write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert status(*node, "--expect", described) == (0, set())
@@ -65,7 +75,7 @@ def test_a_description_as_people_save_it(node, described):
     [
         ("[[gpus]]\npower_limt_w = 700", "power_limt_w"),
         ("gpu_cuont = 8", "gpu_cuont"),
-        ("driver = 580.159", "driver"),
+        ("driver = 580.159", "$.driver`. Put text and versions in quotes"),
         ("gpu_count = ", "line 1"),
         ("# nothing", "describes nothing"),
         ("#" * (1 << 21), "larger than 1 MiB"),

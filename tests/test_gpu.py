@@ -27,7 +27,7 @@ def test_a_healthy_gpu_passes_with_every_product_checked(burn, flags):
         assert all(
             (sample["nops"] or sample["check"]) and sample["temp_celsius"] for sample in samples
         )
-        assert set(result["checks"]) == {"memory", "arithmetic", "host-link"}
+        assert set(result["checks"]) == {"memory", "arithmetic", "host-link", "peer-link"}
         assert result["products_checked"] == sum(sample["nops"] for sample in samples)
 
 
@@ -95,3 +95,10 @@ def test_the_fabric_check_runs_on_nccl_with_one_rank(tmp_path):
         [sys.executable, script, tmp_path / "store"], text=True, capture_output=True
     )
     assert done.stdout.splitlines()[-1:] == ["4 checked, 1 wrong"], done.stderr
+
+
+def test_two_workers_on_one_gpu_copy_through_each_others_memory():
+    script = Path(__file__).with_name("two_workers.py")
+    done = subprocess.run([sys.executable, script], text=True, capture_output=True, timeout=120)
+    expected = ["5 checked, 0 wrong, None", "5 checked, 4 wrong, None"]
+    assert done.stdout.splitlines() == expected, done.stderr

@@ -53,6 +53,7 @@ def watched(hardware):
     ("card", "found"),
     [
         ({"driver": None}, {(None, "GpuWithoutDriver")}),
+        ({"driver": "nouveau"}, {(None, "GpuWithoutDriver")}),
         ({"driver": "nvidia"}, set()),
         ({"driver": "vfio-pci"}, set()),
         ({"driver": None, "kind": "0x030000"}, {(None, "GpuWithoutDriver")}),
@@ -125,6 +126,7 @@ def test_host_memory_errors_count_by_their_growth(watched, counts, found):
     [
         ("Xid (PCI:0000:11:00): 79, pid=1, GPU has fallen off the bus.", "EarlierXid", "FatalXid"),
         ("Xid (0000:11:00): 119, Timeout waiting for RPC", "EarlierXid", "FatalXid"),
+        ("Xid (PCI:0000:11:00 GPU-I:05 GPU-CI:00): 95, Uncontained", "EarlierXid", "FatalXid"),
         ("GPU 0000:11:00.0: GPU has fallen off the bus.", "EarlierXid", "FatalXid"),
         ("Xid (PCI:0000:11:00): 149, NETIR Fatal XC0 i0 Link 00", "EarlierXid", "FatalXid"),
         ("Xid (PCI:0000:11:00): 149, NETIR Nonfatal XC0 i0 Link 00", "MinorXid", "MinorXid"),
@@ -135,7 +137,7 @@ def test_host_memory_errors_count_by_their_growth(watched, counts, found):
 def test_an_xid_goes_to_its_gpu(watched, hardware, line, earlier, during):
     assert watched.findings(lambda: hardware.log(f"NVRM: {line}")) == {(1, during)}
     assert watched.findings(passing=False) == {(1, earlier)}
-    assert "23:43:20 ago" in watched.said
+    assert "23 h 43 min ago" in watched.said
     assert not watched.findings() & {(1, "EarlierXid")}
 
 
@@ -152,10 +154,21 @@ def test_a_switchs_error_is_the_nodes(watched, hardware, word, code):
 
 
 def test_an_xid_of_a_gpu_that_is_hidden_from_this_job_only_warns(watched, hardware):
-    hardware.gpus([2]).xid(2, 79)
-    assert watched.findings(passing=False) == {(None, "MinorXid")}
+    hardware.gpus([2]).xid(2, 119)
+    assert watched.findings() == {(None, "MinorXid")}
     hardware.remove(gpu_address(2))
-    assert watched.findings(passing=False) == {(None, "EarlierXid")}
+    assert watched.findings() == {(None, "EarlierXid")}
+
+
+def test_only_a_pass_of_what_failed_clears_an_error_of_the_node(watched, hardware):
+    hardware.log("nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 32")
+    hardware.log("nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 20034, Data {0x50610002}")
+    assert watched.findings() == {(None, "MinorXid")} and "not fatal" not in watched.said
+    hardware.gpus([2])
+    assert watched.findings() == {(None, "EarlierXid")}
+    hardware.boot()
+    hardware.xid(2, 79)
+    assert watched.findings() == {(None, "EarlierXid")}
 
 
 def test_a_flood_takes_bounded_space_and_hides_no_fatal_error(hardware):
@@ -199,10 +212,37 @@ def test_a_card_is_judged_against_its_like(watched, hardware, ports, port, found
 def test_rails_that_were_up_before_must_be_up_but_not_at_once_after_boot(watched, hardware):
     for number in range(4):
         hardware.port(f"mlx5_{number}", "DOWN")
-    known = KnownNode(active_ports=["mlx5_1:1"])
+    known = KnownNode(active_ports={"mlx5_1:1": 400})
     assert (None, "RailDown") in watched.findings(known=known)
     assert (None, "RailNotReady") in watched.findings(known=known, uptime_s=30)
     assert watched.verdict.status == "inconclusive"
+
+
+def test_what_an_earlier_run_saw_counts_however_many_ports_have_changed(watched, hardware):
+    before = {f"mlx5_{number}:1": 400 for number in range(4)}
+    renamed = KnownNode(active_ports={f"old_{name}": 400 for name in before})
+    assert watched.findings(known=renamed) == set()
+    assert watched.findings(known=KnownNode(active_ports=before | {"mlx5_9:1": 400})) == {
+        (None, "RailDown")
+    }
+    for number in range(4):
+        hardware.nic(f"second_{number}", f"0000:{0x80 + number:02x}:00.1", "DOWN")
+    known = KnownNode(active_ports=before | {"second_0:1": 400})
+    assert watched.findings(known=known) == {(None, "RailDown")}
+    known = KnownNode(active_ports=dict.fromkeys(before, 800))
+    assert watched.findings(known=known) == {(None, "RailSlow")}
+
+
+def test_a_card_whose_driver_failed_is_down(watched, hardware):
+    hardware.function(IDLE_NIC, ids=("0x15b3", "0x1021", "0x020700"), driver=None)
+    assert watched.findings() == {(None, "RailDown")}
+
+
+def test_a_slower_card_away_from_the_gpus_may_be_for_storage(watched, hardware):
+    for card in range(2):
+        hardware.nic(f"fast_{card}", f"0000:7{card}:00.0", gbps=800, under=f"0002:1{card}:00.0")
+        hardware.nic(f"fast_{card + 2}", f"0000:6{card}:00.0", gbps=800, under=f"0002:1{card}:00.0")
+    assert watched.findings() == set()
 
 
 def test_ports_that_are_down_by_design(watched, hardware):

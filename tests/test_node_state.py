@@ -52,7 +52,6 @@ def test_a_fatal_xid_outlasts_the_log_and_not_a_reboot_or_a_clearing(node, hardw
     hardware.xid(1, 79)
     assert status(*node) == (1, {(1, "EarlierXid")})
     put(hardware.root / "dev/kmsg", "")
-    hardware.log("the ring has wrapped")
     assert status(*node) == (1, {(1, "EarlierXid")})
     assert clear(0, *node).endswith("Faults still stand against GPU 1\n")
     assert clear(1, *node).startswith("Cleared EarlierXid on GPU 1")
@@ -61,6 +60,34 @@ def test_a_fatal_xid_outlasts_the_log_and_not_a_reboot_or_a_clearing(node, hardw
     assert status(*node) == (1, {(1, "EarlierXid")})
     hardware.boot()
     assert status(*node) == (0, set())
+
+
+@pytest.mark.slow
+def test_a_rail_that_is_unplugged_on_purpose_can_be_cleared(node, hardware):
+    hardware.port("mlx5_1", "DOWN")
+    assert clear("--node", *node) == "Cleared RailDown on the node\n"
+    assert status(*node) == (0, set())
+    for state, expected in (("ACTIVE", (0, set())), ("DOWN", (1, {(None, "RailDown")}))):
+        hardware.port("mlx5_1", state)
+        assert status(*node) == expected
+
+
+def test_the_host_is_judged_when_the_driver_does_not_start(node, hardware, driver):
+    driver.system(init="!9")
+    assert status(*node) == (3, {(None, "NoDriver")})
+    hardware.xid(0, 79)
+    assert status(*node) == (1, {(None, "NoDriver"), (None, "EarlierXid")})
+
+
+def test_a_card_that_vanishes_fails_the_burn_and_outlasts_new_gpus(node, hardware, driver, burn):
+    put(hardware.root / "sys/class/dmi/id/product_uuid", "4c4c4544")
+    running = burn(10, *node)
+    running.until("progress", second=2)
+    (hardware.root / "sys/class/infiniband/mlx5_3").unlink()
+    assert running.finish().codes() == {"RailDropped"}
+    for card in range(2):
+        driver.set(card, uuid=f"GPU-{driver.uuid(4 + card)}")
+    assert status(*node)[1] >= {(None, "FailedEarlier"), (None, "RailDown")}
 
 
 def test_a_crashed_job_calls_nobody(node, hardware):
@@ -150,7 +177,7 @@ def test_errors_that_grew_are_news_and_status_keeps_a_burns_metrics(node, driver
     driver.set(0, remapped=3)
     done = run("status", *node, "--prometheus", file)
     assert "NewErrors: since its last burn, it has had 1 remapped row(s)" in done.stdout
-    assert "Failed before: in 1 of 1 burns, last at " in done.stdout
+    assert "Failed before: in 1 of 1 earlier burns, last at " in done.stdout
 
     now = metrics()
     assert ("gpu_fryer_finding", "WrongResult") not in now and now["gpu_fryer_finding", "NewErrors"]

@@ -109,7 +109,7 @@ def node(tmp_path):
 )
 def test_a_fault_outlasts_a_pass_that_could_not_have_seen_it(node, weaker):
     node.burn(60, "hang", at_s=20)
-    assert node.action.endswith("until this passes: gpu-fryer 40 --memory 71680M")
+    assert node.action.endswith("this must pass: gpu-fryer 40 --memory 71680M")
     assert node.burn(**{"seconds": 40} | weaker) == "unhealthy"
     assert node.burn(40, gib=68) == node.burn(gpus=1) == "healthy"
 

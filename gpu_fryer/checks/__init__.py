@@ -1,13 +1,23 @@
 """Each check's spec and rules, in a module of its own. The GPU's part is in the kernels' checks."""
 
-from gpu_fryer.checks import arithmetic, burn, driver, fabric, host_link, memory, node, pulse
+from gpu_fryer.checks import (
+    arithmetic,
+    burn,
+    driver,
+    fabric,
+    host_link,
+    memory,
+    node,
+    peer_link,
+    pulse,
+)
 from gpu_fryer.checks.spec import CheckSpec
 from gpu_fryer.records.events import Check
 
 # In the order of `Check`.
 SPECS: dict[Check, CheckSpec] = {
     module.SPEC.name: module.SPEC
-    for module in (burn, memory, arithmetic, host_link, driver, node, fabric, pulse)
+    for module in (burn, memory, arithmetic, host_link, peer_link, driver, node, fabric, pulse)
 }
 DEFAULT_CHECKS = [name for name, spec in SPECS.items() if spec.default]
 STATUS_CHECKS = [name for name, spec in SPECS.items() if not spec.puts_load]

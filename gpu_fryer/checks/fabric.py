@@ -44,6 +44,7 @@ SPEC = CheckSpec(
     mismatch=Code.FABRIC_MISMATCH,
     unit="all-reduce(s)",
     incomplete=Code.FABRIC_INCOMPLETE,
+    follow_up="peer-link",
     node_rules=(_slow,),
     environment={
         # The ranks are all on this node, and should be reachable from no other.

@@ -1,13 +1,13 @@
 """The node check's rules about the driver's errors in the kernel log."""
 
 from collections.abc import Collection, Iterator
-from datetime import timedelta
 
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.nvidia import xid
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Incident
 from gpu_fryer.records.node_events import KernelError
+from gpu_fryer.units import time_text
 
 
 def _describe(error: KernelError) -> str:
@@ -35,7 +35,13 @@ def _of_the_node(
     if error.address in evidence.listed_addresses:
         return
     device, read = evidence.node.devices.get(error.address), evidence.node.has_read("PCI bus")
-    hidden = error.kind == "Xid" and (bool(device and device.driver) or not read)
+    given_away = bool(device and device.is_for_a_guest)
+    # A GPU that has fallen off the bus stays in sysfs, and the whole node needs a reboot.
+    hidden = given_away or (
+        error.kind == "Xid"
+        and error.number != xid.FALLEN_OFF_THE_BUS
+        and (bool(device and device.driver) or not read)
+    )
     what = f"for PCI {error.address}, {what}"
     yield Incident(None, code if error.fatal and not hidden else _minor(error), what, "node")
 
@@ -57,23 +63,13 @@ def new_errors(evidence: Evidence) -> Iterator[Incident]:
             yield from _of_the_node(error, code, what, evidence)
 
 
-def same_boot(evidence: Evidence) -> bool:
-    """As when the stored state was written."""
-    run, known = evidence.run, evidence.node.known
-    rebooted = run and (run.boot_id != known.boot_id or (run.uptime_s or 0) < (known.uptime_s or 0))
-    return not rebooted
-
-
 def uncleared(evidence: Evidence) -> list[KernelError]:
     """The errors from before the run, also those that the kernel has overwritten since."""
-    node = evidence.node
-    lost = (
-        error
-        for error in node.known.kernel_errors
-        if same_boot(evidence)
-        and (error.sequence < node.log_start or not node.has_read("kernel log"))
-    )
-    errors = {error.key: error for error in lost} | node.earlier_errors
+    node, run = evidence.node, evidence.run
+    stored = run and run.boot_id and run.boot_id == node.known.boot_id
+    errors = {
+        error.key: error for error in node.known.kernel_errors if stored
+    } | node.earlier_errors
     return [e for key, e in errors.items() if node.known.cleared_errors.get(key) != e.uptime_us]
 
 
@@ -82,10 +78,10 @@ def is_cleared_by(error: KernelError, passed: Collection[int], evidence: Evidenc
     if gpus := _gpus_at(error, evidence):
         return all(gpu.index in passed for gpu in gpus)
     burned = {gpu.address for gpu in evidence.gpus.values() if gpu.index in passed}
-    can_be_cleared = (
-        error.kind == "SXid" or not error.fatal or error.address not in evidence.node.devices
-    )
-    return bool(burned) and burned == evidence.listed_addresses and can_be_cleared
+    devices = evidence.node.devices.values()
+    on_the_bus = {d.address for d in devices if d.kind == "gpu" and not d.is_for_a_guest}
+    whole_node = bool(burned) and burned >= evidence.listed_addresses | on_the_bus
+    return whole_node and (error.kind == "SXid" or not error.fatal)
 
 
 def earlier_errors(evidence: Evidence, passed: Collection[int]) -> Iterator[Incident]:
@@ -93,7 +89,7 @@ def earlier_errors(evidence: Evidence, passed: Collection[int]) -> Iterator[Inci
     for error in uncleared(evidence):
         uptime_s = (evidence.run and evidence.run.uptime_s) or 0
         age_s = uptime_s - error.uptime_us // 10**6
-        when = f"{timedelta(seconds=age_s)} ago" if 0 <= age_s < 1 << 32 else "earlier"
+        when = f"{time_text(age_s)} ago" if 0 <= age_s < 1 << 32 else "earlier"
         what, code = f"the kernel logged {_describe(error)}, {when}", Code.EARLIER_XID
         if error.fatal and is_cleared_by(error, passed, evidence):
             what, code = f"{what}. This burn has passed, which clears it", Code.MINOR_XID

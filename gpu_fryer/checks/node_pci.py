@@ -10,19 +10,25 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Incident
 from gpu_fryer.records.node_events import PciDevice
 
+_NO_DRIVER = (None, "nouveau")
+
 
 def without_a_driver(evidence: Evidence) -> Iterator[Incident]:
     """A GPU that is hidden from this job, or given to a virtual machine, has a driver."""
-    gpus = [device for device in evidence.node.devices.values() if device.kind != "nic"]
-    driven = {device.device_id for device in gpus if device.driver}
-    for device in gpus:
-        if not device.driver:
+    devices = evidence.node.devices.values()
+    driven = {device.device_id for device in devices if device.driver not in _NO_DRIVER}
+    for device in (each for each in devices if each.driver in _NO_DRIVER):
+        has = f"the driver {device.driver}" if device.driver else "no driver"
+        what = f"at PCI {device.address} (device {device.device_id}) has {has}"
+        if device.kind == "nic":
+            code = Code.RAIL_DOWN if device.device_id in driven else Code.UNUSED_CARD
+            code = Code.RAIL_NOT_READY if evidence.just_booted and code is Code.RAIL_DOWN else code
+            yield Incident(None, code, f"the RDMA card {what}", "node")
+        elif evidence.gpus:  # or else the driver is not loaded, which has a finding of its own
             # A server may have an old card for its screen, which this driver does not support.
             spare = device.kind == "display" and device.device_id not in driven
-            what = f"the GPU at PCI {device.address} (device {device.device_id}) has no driver"
-            yield Incident(
-                None, Code.UNUSED_CARD if spare else Code.GPU_WITHOUT_DRIVER, what, "node"
-            )
+            code = Code.UNUSED_CARD if spare else Code.GPU_WITHOUT_DRIVER
+            yield Incident(None, code, f"the GPU {what}", "node")
 
 
 def left_the_bus(evidence: Evidence) -> Iterator[Incident]:

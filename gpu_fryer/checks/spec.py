@@ -1,12 +1,12 @@
 """What the rest of the program needs to know about a check."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.events import Check, Incident
+from gpu_fryer.records.events import Check, Gpu, Incident
 
 RuleResults = Iterator[tuple[Code, str]]
 GpuRule = Callable[[GpuEvidence, Evidence], RuleResults]
@@ -21,7 +21,9 @@ class Mode(IntEnum):
     """One GPU at a time, while the others go on with the burn."""
     SYNCHRONIZED = 3
     """All start at the same moment."""
-    COLLECTIVE = 4
+    PAIRED = 4
+    """Disjoint pairs of GPUs work at once, in the steps that the spec gives."""
+    COLLECTIVE = 5
     """Whole GPUs work together as ranks, and wait for each other."""
 
 
@@ -70,6 +72,11 @@ class CheckSpec(NamedTuple):
     """What its counts of checked and wrong results count."""
     incomplete: Code = Code.SHORT_EVIDENCE
     """The finding for a collective check that stops before its end."""
+    steps: Callable[[Sequence[Gpu], bool], list[list[tuple[int, int]]]] | None = None
+    """For a check of pairs, given the GPUs and whether `--checks` named it: in each step, which
+    GPUs work with which partners."""
+    follow_up: Check | None = None
+    """The check of pairs that looks for the GPU at fault, if this collective one fails."""
     completed: Callable[[GpuEvidence, Evidence], bool] | None = None
     """Whether it has tested the GPU. By default, whether its result counts anything as checked."""
     rules: tuple[GpuRule, ...] = ()

@@ -36,7 +36,7 @@ _OURS = ("out", "nodes", "nodes_file", "reservation", "rerun")
 def command(names: list[str], out: Path, burn_arguments: tuple[str, ...], **options: Any) -> int:
     """Burn new or repaired nodes, which are drained, before any user's job can reach them.
 
-    Those that pass have their standing faults cleared, and go into service. The others stay drained.
+    Those that pass go into service, with their standing faults cleared. The others stay drained.
     It needs an operator's rights in Slurm, and has the sweep's options and exit codes.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import cast, get_args
+from typing import NamedTuple, cast, get_args
 
 import msgspec
 
@@ -106,18 +106,30 @@ def description(text: str) -> Description:
             raise ValueError("it describes nothing. gpu-fryer describe writes such a file")
     except OSError as error:
         raise ValueError(f"{text}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{text}: save it as UTF-8") from error
     except (ValueError, msgspec.DecodeError) as error:
-        raise ValueError(f"{text}: {error}") from error
+        hint = ". Put text and versions in quotes" * ("Expected `str" in str(error))
+        raise ValueError(f"{text}: {error}{hint}") from error
     return described
 
 
-def checks(text: str) -> list[Check]:
+class Checks(NamedTuple):
+    chosen: list[Check]
+    named: list[Check]
+    """Those that were asked for other than through `default`."""
+
+
+def checks(text: str) -> Checks:
+    def among(names: list[str]) -> list[Check]:
+        chosen = {check for name in names for check in _CHECK_SETS.get(name, [name])}
+        return [check for check in get_args(Check) if check in chosen]
+
     wanted = f"one of the checks ({', '.join(CHECKS)})"
     names = [_match("|".join(CHECKS), item.replace("_", "-"), wanted)[0] for item in _items(text)]
-    chosen = {check for name in names for check in _CHECK_SETS.get(name, [name])}
-    if chosen <= set(STATUS_CHECKS):
+    if set(among(names)) <= set(STATUS_CHECKS):
         raise ValueError("these checks put no load on the GPUs: use gpu-fryer status")
-    return [check for check in get_args(Check) if check in chosen]
+    return Checks(among(names), among([name for name in names if name != "default"]))
 
 
 def injections(text: str) -> list[Injection]:

@@ -130,7 +130,7 @@ def _require_possible(injection: Injection, options: dict[str, Any], schedule: S
         raise BadCommand(f"--inject {injection} falls after the end of the burn")
     if fault in get_args(SensorFault) and not options["simulate"]:
         raise BadCommand(f"--inject {injection} is a sensor fault, and needs --simulate")
-    if needed and needed not in options["checks"]:
+    if needed and needed not in options["checks"].chosen:
         raise BadCommand(f"--inject {injection} needs {needed} among the --checks")
     last_s = (schedule.rounds - 1) * schedule.round_s + schedule.burn_s
     if fault in schedule.check_s and injection.at_s > last_s:
@@ -139,19 +139,20 @@ def _require_possible(injection: Injection, options: dict[str, Any], schedule: S
 
 def settings_for(options: dict[str, Any]) -> Settings:
     require_distinct(*(options[name] for name in ("record", "html", "prometheus", "verdict_file")))
-    schedule = make_schedule(options["duration"], options["checks"])
+    schedule = make_schedule(options["duration"], options["checks"].chosen)
     injections = [injection for given in options["inject"] for injection in given]
     for injection in injections:
         _require_possible(injection, options, schedule)
     for one, other in (("quiet", "json"), ("skip_busy", "allow_busy")):
         if options[one] and options[other]:
             raise BadCommand(f"--{one} and --{other} contradict each other".replace("_", "-"))
-    if options["min_tflops"] and "burn" not in options["checks"]:
+    if options["min_tflops"] and "burn" not in options["checks"].chosen:
         raise BadCommand("--min-tflops needs burn among the --checks")
     run = run_of(
         options,
         duration_s=options["duration"],
-        checks=options["checks"],
+        checks=options["checks"].chosen,
+        named_checks=options["checks"].named,
         rounds=schedule.rounds + bool(schedule.preview_at_s),
         burn_s=round(schedule.rounds * schedule.burn_s, 1),
         seed=random.getrandbits(31) if options["seed"] is None else options["seed"],

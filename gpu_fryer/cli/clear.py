@@ -89,7 +89,7 @@ def _status(settings: Settings, dispatcher: Dispatcher) -> Verdict:
 
 def _still_failed(settings: Settings) -> list[int | None]:
     findings = _status(settings, Dispatcher()).findings
-    return list(dict.fromkeys(f.gpu_idx for f in findings if f.code.is_of_earlier_runs))
+    return list(dict.fromkeys(f.gpu_idx for f in findings if f.severity == "unhealthy"))
 
 
 def _name(target: clearing.Target) -> str:

@@ -120,6 +120,7 @@ def run_of(options: dict[str, Any], duration_s: int, **more: Any) -> Run:
         simulated=bool(options["simulate"]),
         uptime_s=boot.uptime_s(root) if root else None,
         boot_id=boot.boot_id(root) if root else None,
+        machine_id=boot.machine_id(root) if root else None,
         expect=options["expect"],
         expect_gpus=options["expect_gpus"],
         tolerate_software_throttling=options["tolerate_software_throttling"],

@@ -10,7 +10,6 @@ from gpu_fryer.records.node_events import (
     HostMemoryErrors,
     HostPart,
     KernelError,
-    KernelLogStart,
     Part,
     PciDevice,
     RdmaPort,
@@ -26,7 +25,6 @@ class NodeTally:
         self.dropped_ports: set[str] = set()
         self.earlier_errors: dict[str, KernelError] = {}
         self.new_errors: dict[str, KernelError] = {}
-        self.log_start = 0
         self.chassis = Chassis(None, None)
         self.growth: defaultdict[str, dict[str, Growth]] = defaultdict(dict)
         """By PCI address, port or memory controller, and then by counter."""
@@ -36,6 +34,10 @@ class NodeTally:
         match event:
             case HostPart():
                 self.parts[event.part] = event
+                for name in event.gone:
+                    self.devices.pop(name, None)
+                    if (port := self.ports.pop(name, None)) and port.active:
+                        self.dropped_ports.add(name)
             case PciDevice():
                 self.devices[event.address] = event
                 for function in event.path:
@@ -47,8 +49,6 @@ class NodeTally:
                 self._count(event.name, event.errors, second)
             case KernelError():
                 (self.new_errors if event.during_run else self.earlier_errors)[event.key] = event
-            case KernelLogStart():
-                self.log_start = event.sequence
             case HostMemoryErrors():
                 self.memory_controllers.add(event.controller)
                 self._count(event.controller, event.errors, second)
@@ -64,6 +64,10 @@ class NodeTally:
 
     def has_read(self, part: Part) -> bool:
         return part in self.parts and self.parts[part].outcome == "read"
+
+    @property
+    def parts_read(self) -> list[Part]:
+        return [part for part in self.parts if self.has_read(part)]
 
     @property
     def gpus_on_bus(self) -> list[str]:

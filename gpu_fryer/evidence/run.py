@@ -13,6 +13,7 @@ from gpu_fryer.evidence.bandwidth_tally import BandwidthTally
 from gpu_fryer.evidence.digests import DigestVote
 from gpu_fryer.evidence.driver_tally import DriverTally
 from gpu_fryer.evidence.node_tally import NodeTally
+from gpu_fryer.evidence.peer_tally import PeerTally
 from gpu_fryer.evidence.sensor_tally import SensorTally
 from gpu_fryer.evidence.speed_tally import Speed, SpeedTally, compare_stretches
 from gpu_fryer.evidence.tallies import RunningStats, WorstWindow
@@ -34,6 +35,7 @@ from gpu_fryer.records.events import (
     KnownNode,
     LastBurn,
     Observation,
+    PeerLink,
     Precision,
     Progress,
     Run,
@@ -70,8 +72,9 @@ class GpuEvidence:
         self.first_wrong: dict[Check, WrongResult | WrongBytes] = {}
         self.baselines: dict[Workload, Baseline] = {}
         self.bandwidths: dict[tuple[Check, str], BandwidthTally] = {}
+        self.peers: defaultdict[int, PeerTally] = defaultdict(PeerTally)
         self.shared_s = 0
-        self._shared_at = -math.inf
+        self.shared_at = -math.inf
         # The burn's work.
         self.products = self.checked = self.wrong = 0
         self.fed_s = 0.0
@@ -106,7 +109,7 @@ class GpuEvidence:
             self.speeds[work.precision].add(work, sample, second)
         self.fed_s += fed_s
         if sample.shared:
-            self.shared_s, self._shared_at = self.shared_s + 1, second
+            self.shared_s, self.shared_at = self.shared_s + 1, second
             for tally in self.bandwidths.values():
                 tally.note_shared(second)
             self.driver.disturb(second)
@@ -118,7 +121,7 @@ class GpuEvidence:
 
     def add_check(self, result: CheckResult, second: int) -> None:
         """Rounds add up, and the best bandwidth is the one that is reported."""
-        shared = self._shared_at > second - math.ceil(result.seconds)
+        shared = self.shared_at > second - math.ceil(result.seconds)
         for name, bandwidth in result.bandwidths.items():
             tally = self.bandwidths.setdefault((result.check, name), BandwidthTally())
             tally.add(bandwidth.peak_bytes_per_s / 1e9, second, shared)
@@ -240,6 +243,10 @@ class Evidence:
                 self.gpus[event.gpu_idx].first_wrong.setdefault(event.check, event)
             case CheckResult():
                 self.gpus[event.gpu_idx].add_check(event, self.seconds)
+            case PeerLink():
+                gpu, partner = self.gpus[event.gpu_idx], self.gpus[event.partner_idx]
+                shared = max(gpu.shared_at, partner.shared_at) >= self.seconds
+                gpu.peers[partner.index].add(event, self.seconds, shared)
             case DriverState():
                 self.gpus[event.gpu_idx].driver.add(event, self.seconds, self.just_booted)
             case Xid():

@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from gpu_fryer.checks import FIGURES
+from gpu_fryer.checks.node import part_needed
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code
@@ -145,10 +146,11 @@ def row_of(evidence: Evidence, node: str, record: str | None) -> NodeRow:
 
 def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
     # A run that could not read a part of the host, or had no description, cannot see their faults.
-    seen = [*filter(evidence.node.has_read, evidence.node.parts), *["expect"] * bool(run.expect)]
+    seen = [*evidence.node.parts_read, *["expect"] * bool(run.expect)]
     failed = [finding for finding in row.findings if finding.severity == "unhealthy"]
-    of_the_host = any(f.check == "node" or f.code is Code.UNEXPECTED for f in failed)
-    needed = [Scope(tested=[*row.tested, *seen * of_the_host], memory_bytes=row.memory_bytes)]
+    of_the_host: list[str] = [part for f in failed for part in part_needed(f) if part in seen]
+    of_the_host += ["expect"] * row.shows(Code.UNEXPECTED)
+    needed = [Scope(tested=[*row.tested, *of_the_host], memory_bytes=row.memory_bytes)]
     needed += [replace(f, peers=0) for f in node_faults.standing_after(failed, evidence).faults]
     bit_errors, to_be_replaced = [], False
     for gpu in evidence.gpus.values() if row.status == "unhealthy" else ():
@@ -170,7 +172,7 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
         needed=widest(needed),
         bit_errors=tuple(bit_errors),
         to_be_replaced=to_be_replaced,
-        of_the_host=of_the_host,
+        of_the_host=bool(of_the_host),
         expect_gpus=run.expect_gpus or 0,
         slurm_node=run.slurm_node,
         state_dir=run.state_dir,

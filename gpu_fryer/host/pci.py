@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Literal
 
 from gpu_fryer.host import sysfs
@@ -11,10 +12,12 @@ from gpu_fryer.records.base import PcieLink
 from gpu_fryer.records.node_events import Chassis, PciDevice, PciFunction, sysfs_address
 
 ADDRESS = re.compile(r"[\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.[0-7]")
-_NVIDIA = "0x10de"
+_NVIDIA, _MELLANOX, _NETWORK = "0x10de", "0x15b3", "0x02"
 _GPU_CLASSES: dict[str, Literal["gpu", "display"]] = {"0x0302": "gpu", "0x0300": "display"}
 _GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
 _MAX_WIDTH = 32  # an unknown width reads 0 or 255
+_BRIDGE_CLASS = "0x0604"
+_FIRST_CAPABILITY, _ACS, _ACS_REDIRECTS = 0x100, 0x0D, 0x4 | 0x8  # of requests and completions
 _AER_TOTAL = re.compile(r"^TOTAL_ERR_\w+ (\d{1,20})$", re.MULTILINE)
 
 
@@ -42,6 +45,22 @@ def within_slot(link: PcieLink, pci_address: str | None, root: str) -> tuple[Pci
     return PcieLink(*least), width is not None
 
 
+@cache
+def _acs_redirects(directory: str) -> bool:
+    """It reads only the list of extended capabilities, and only of a bridge."""
+    if not (sysfs.text(f"{directory}/class") or "").startswith(_BRIDGE_CLASS):
+        return False
+    with suppress(OSError), open(f"{directory}/config", "rb", buffering=0) as config:
+        offset, seen = _FIRST_CAPABILITY, set()
+        while offset and offset not in seen:
+            seen.add(offset)
+            words = int.from_bytes(os.pread(config.fileno(), 8, offset), "little")
+            if words & 0xFFFF == _ACS:
+                return bool(words >> 48 & _ACS_REDIRECTS)
+            offset = words >> 20 & 0xFFC
+    return False
+
+
 def _function(directory: str) -> PciFunction:
     def link(which: str) -> PcieLink | None:
         width = _width(f"{directory}/{which}_link_width")
@@ -53,7 +72,9 @@ def _function(directory: str) -> PciFunction:
         for kind in ("correctable", "nonfatal", "fatal")
         if (total := _AER_TOTAL.search(sysfs.text(f"{directory}/aer_dev_{kind}") or ""))
     }
-    return PciFunction(os.path.basename(directory), link("current"), link("max"), errors)
+    return PciFunction(
+        os.path.basename(directory), link("current"), link("max"), errors, _acs_redirects(directory)
+    )
 
 
 def _slots(root: str) -> dict[str | None, str]:
@@ -72,7 +93,9 @@ def read(root: str) -> Iterator[PciDevice | Chassis]:
         kind: Literal["gpu", "display", "nic"] | None = None
         if os.access(f"{directory}/infiniband", os.F_OK):
             kind = "nic"
-        elif sysfs.text(f"{directory}/vendor") == _NVIDIA:
+        elif (vendor := sysfs.text(f"{directory}/vendor")) == _MELLANOX:
+            kind = "nic" if (sysfs.text(f"{directory}/class") or "")[:4] == _NETWORK else None
+        elif vendor == _NVIDIA:
             kind = _GPU_CLASSES.get((sysfs.text(f"{directory}/class") or "")[:6])
         if not kind or os.access(f"{directory}/physfn", os.F_OK):
             continue
@@ -89,6 +112,7 @@ def read(root: str) -> Iterator[PciDevice | Chassis]:
             device_id=(sysfs.text(f"{directory}/device") or "").removeprefix("0x"),
             driver=sysfs.link_name(f"{directory}/driver"),
             slot=next(filter(None, in_slots), None),
+            iommu=sysfs.text(f"{directory}/iommu_group/type"),
             path=path,
         )
     dmi = f"{root}/sys/class/dmi/id"

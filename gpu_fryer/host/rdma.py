@@ -43,8 +43,9 @@ class RdmaReader:
                 port.role = "virtual function"
             elif "bond" in name:
                 port.role = "bond"
-            elif functions[(address or "")[:-2]] >= _BRIDGE_FUNCTIONS or _manages_switches(
-                directory
+            elif _manages_switches(directory) or (
+                functions[(address or "")[:-2]] >= _BRIDGE_FUNCTIONS
+                and sysfs.text(f"{directory}/ports/1/link_layer") != "Ethernet"
             ):
                 port.role = "NVSwitch bridge"
             with suppress(FileNotFoundError):  # the device has just gone

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from gpu_fryer.nvidia import xid
-from gpu_fryer.records.node_events import KernelError, KernelLogStart, sysfs_address
+from gpu_fryer.records.node_events import KernelError, sysfs_address
 
 # /dev/kmsg gives one record for each read, and a plain file as much as is asked for.
 _READ_BYTES, _READS_IN_A_CHUNK = 1 << 13, 64
@@ -17,13 +17,12 @@ _MAX_KINDS = 256
 # Priorities from 8 on are those of lines that a program wrote.
 _ERROR = re.compile(
     rb"[0-7],\d{1,19},\d{1,19},[^;]*;(?:"
-    rb"(?:NVRM: |nvidia-nvswitch\d*: )?(S?Xid) \((?:PCI:)?([\da-fA-F:]{10,16})[.\d]*\): (\d{1,6})"
+    rb"(?:NVRM: |nvidia-nvswitch\d*: )?"
+    rb"(S?Xid) \((?:PCI:)?([\da-fA-F:]{10,16})[^)]{0,40}\): (\d{1,6})"
     rb"|NVRM: (?:The NVIDIA )?GPU (?:at )?(?:PCI:)?([\da-fA-F:]{10,16})"
     rb".*?(fallen off the bus|RmInitAdapter failed))"
 )
-_FIRST_SEQUENCE = re.compile(rb"\d+,(\d{1,19}),")
 _SEVERITY = re.compile(rb".*\b(Non-?fatal|Fatal)\b")  # the last, which no process name can follow
-_FALLEN_OFF_THE_BUS = 79
 
 _Key = tuple[bytes | None, ...]
 
@@ -38,14 +37,10 @@ class KernelLog:
         self._found: dict[tuple[_Key, bool], tuple[int, bytes]] = {}
         """The count of each kind of error, and its last line."""
 
-    def read(self) -> Iterator[KernelError | KernelLogStart]:
-        at_the_start = self._fd < 0
-        if at_the_start:
+    def read(self) -> Iterator[KernelError]:
+        if self._fd < 0:
             self._fd = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
         for chunk in self._chunks():
-            if at_the_start and (first := _FIRST_SEQUENCE.match(chunk)):
-                yield KernelLogStart(int(first[1]))
-            at_the_start = False
             if b"NVRM: " in chunk or b"SXid" in chunk:
                 self._scan(chunk)
         for (key, fatal), (count, line) in self._found.items():
@@ -74,6 +69,8 @@ class KernelLog:
             if not (match := _ERROR.match(line)):
                 continue
             key = match.groups()
+            if key[0] == b"SXid" and not _SEVERITY.match(line):  # more data about the line before
+                continue
             entry = key, _is_fatal(key, line)
             if entry in found:
                 found[entry] = found[entry][0] + 1, line
@@ -98,7 +95,7 @@ def _error(key: _Key, fatal: bool, count: int, line: bytes, during_run: bool) ->
     return KernelError(
         address=sysfs_address(f"{(address or other_address).rstrip(':')}.0"),
         kind="SXid" if kind == "SXid" else "Xid" if kind or fallen else "init",
-        number=int(number or _FALLEN_OFF_THE_BUS * fallen),
+        number=int(number or xid.FALLEN_OFF_THE_BUS * fallen),
         fatal=fatal,
         count=count,
         sequence=int(sequence),

@@ -8,6 +8,7 @@ FROM_APPLICATIONS = {11, 13, 25, 31, 32, 69, 80, 94}
 JUDGED_BY_THE_KERNEL = set(range(144, 151))
 # A user's program that crashes, or is killed, raises these on a healthy GPU.
 FROM_CRASHED_JOBS = FROM_APPLICATIONS - {94} | {43, 45}
+FALLEN_OFF_THE_BUS = 79
 UNCORRECTABLE_MEMORY = {48, 94, 95, 140}
 
 _MEANINGS = {
@@ -32,12 +33,15 @@ _MEANINGS = {
     (110,): "a security fault",
     (119,): "its firmware (GSP) did not answer",
     (120,): "an error in its firmware (GSP)",
+    (121,): "a corrected error on the link to its CPU",
     (136,): "link training failed",
+    (137,): "an illegal access over NVLink",
     (140,): "a memory error that the driver could not handle",
     (143,): "the GPU failed to initialize",
     (154,): "the driver asks for a recovery action",
     (156,): "a faulty part of the chip was retired",
     (158,): "a fatal timeout",
+    (171, 172): "more detail about an uncorrectable memory error",
 }
 # An SXid is an NVSwitch's error. Its thousands say which part of the switch raised it.
 _SWITCH_PARTS = {

@@ -81,8 +81,8 @@ def _points(conclusion: Conclusion, evidence: Evidence) -> Iterator[MetricSample
     gpus = evidence.gpus.values()
     ages_s = [gpu.last_burn.age_s for gpu in gpus if gpu.last_burn and not gpu.setup]
     ages_s += [0 for gpu in gpus if gpu.setup]
-    if finished_at and ages_s:
-        yield "last_burn_timestamp_seconds", {}, finished_at - max(ages_s)
+    if finished_at and gpus:
+        yield "last_burn_timestamp_seconds", {}, finished_at - max(ages_s, default=finished_at)
     whose = {gpu.gpu_idx: {"gpu": str(gpu.gpu_idx), "uuid": gpu.uuid} for gpu in verdict.gpus}
     for found in verdict.findings:
         who = {"gpu": None, "uuid": None} if found.gpu_idx is None else whose[found.gpu_idx]

@@ -25,7 +25,9 @@ _EVERY_S = 5
 def _node_entry(store: Store, verdict: Verdict, evidence: Evidence) -> Callable[[], None]:
     """The job that writes it. The run goes on meanwhile, so the job does not use the evidence."""
     update, cards = node_faults.update_of(verdict.findings, evidence), evidence.cards
-    return lambda: NodeState(store, verdict.host or "", cards).update(
+    run = evidence.run
+    assert run
+    return lambda: NodeState(store, run, cards).update(
         lambda old: replace(old, known=update.applied_to(old.known))
     )
 
@@ -81,7 +83,8 @@ class StateWriter(Sink):
         if points and evidence.cards is not None and not self._cards_entered:
             self._cards_entered = True
             self._attempt(partial(self._last_burns.enter_cards, evidence.cards))
-        if evidence.node.parts:
+        stored = any(f.gpu_idx is None and f.code in node_faults.STORED for f in verdict.findings)
+        if evidence.node.parts or evidence.node.known.cards or stored:
             self._attempt(_node_entry(self._store, verdict, evidence))
         for uuid, point in points:  # after all the verdicts, which matter more if time runs out
             self._attempt(partial(self._history.enter, uuid, point))

@@ -61,7 +61,7 @@ def earlier_failures(past: GpuPast | None) -> str | None:
     if not past:
         return None
     last = [f", last at {e.at} ({', '.join(e.codes)})" for e in past.latest if not e.cleared][-1:]
-    return f"Failed before: in {past.failures} of {past.runs} burns{''.join(last)}"
+    return f"Failed before: in {past.failures} of {past.runs} earlier burns{''.join(last)}"
 
 
 def banner(verdict: Verdict) -> str:
@@ -113,6 +113,8 @@ def _warnings(verdict: Verdict) -> Iterator[str]:
 
 def _problems(verdict: Verdict) -> Iterator[str]:
     yield HEADLINES[verdict.status]
+    if verdict.status == "unhealthy" and all(gpu.status == "healthy" for gpu in verdict.gpus):
+        yield "  The fault is in the node, and not in a GPU that was tested."
     for finding in verdict.findings:
         if finding.severity != "warning":
             yield from finding_lines(finding)

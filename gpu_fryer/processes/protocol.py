@@ -12,6 +12,7 @@ from gpu_fryer.records.events import (
     Digest,
     DriverState,
     Gpu,
+    PeerLink,
     Precision,
     Sensors,
     Setup,
@@ -22,8 +23,8 @@ from gpu_fryer.records.events import (
 from gpu_fryer.records.node_events import HostEvent
 
 # A check's name stands for a bit that is flipped in that check.
-WorkerFault = Literal["bitflip", "kill", "hang", "slow", Check]
-TransferPath = Literal["memory", "host", "fabric"]
+WorkerFault = Literal["bitflip", "kill", "hang", "slow", "slow-link", Check]
+TransferPath = Literal["memory", "host", "peer", "fabric"]
 
 
 class Failure(Tagged):
@@ -160,6 +161,30 @@ class CheckStarted(Tagged):
     check: Check
 
 
+# Within a check of pairs: Window; CopyWith -> CopyStarted, PeerLink, again and again; EndCheck.
+
+
+class Window(Tagged):
+    """The handle of GPU memory that other workers can open, or else why there is none."""
+
+    handle: str | None
+    error: str | None = None
+
+
+class CopyWith(Tagged):
+    partner_idx: int
+    handle: str
+    seconds: float
+
+
+class CopyStarted(Tagged):
+    pass
+
+
+class EndCheck(Tagged):
+    pass
+
+
 class InjectFault(Tagged):
     fault: WorkerFault
 
@@ -198,6 +223,11 @@ Message = (
     | CheckStarted
     | CheckResult
     | WrongBytes
+    | Window
+    | CopyWith
+    | CopyStarted
+    | PeerLink
+    | EndCheck
     | InjectFault
     | Worked
     | Digest

@@ -9,6 +9,7 @@ _REPLACE = "Take the GPU out of service and reset it. If this happens again, rep
 _KERNEL_LOG = "Look for Xid errors in the kernel log. Then reset the GPU, or reboot."
 _RESEAT = "Reseat the GPU and its riser or cables."
 _CABLE = "Check the cable, its transceivers and the switch port."
+_PEER_LINK = "Reset the GPUs. If it persists, service their NVLink board, bridge or PCIe switch."
 _NVLINKS = "Read Fabric Manager's log, and reset all the GPUs. If it persists, service the board."
 
 
@@ -36,6 +37,9 @@ class Code(Enum):
         "Reseat the GPU and its riser or cables, and test the host's memory.",
     )
     FABRIC_MISMATCH = "FabricMismatch", "unhealthy", _NVLINKS
+    PEER_LINK_MISMATCH = "PeerLinkMismatch", "unhealthy", _PEER_LINK
+    PEER_LINK_FAILED = "PeerLinkFailed", "unhealthy", _PEER_LINK
+    SLOW_PEER_LINK = "SlowPeerLink", "unhealthy", _PEER_LINK
     LOW_MEMORY_BANDWIDTH = (
         "LowMemoryBandwidth",
         "unhealthy",
@@ -78,7 +82,7 @@ class Code(Enum):
         "Do what the driver asks: usually, reset the GPU or reboot.",
     )
     TOO_HOT = "TooHot", "unhealthy", "Check the cooling: fans, airflow and heat sink."
-    FAILED_EARLIER = "FailedEarlier", "unhealthy", "Repair the GPU."
+    FAILED_EARLIER = "FailedEarlier", "unhealthy", "Repair what the earlier run found."
     CUDA_FAULT = "CudaFault", "unhealthy", _KERNEL_LOG
     HANG = "Hang", "unhealthy", _KERNEL_LOG
     ZERO_FLOPS = "ZeroFlops", "unhealthy", _KERNEL_LOG
@@ -108,7 +112,7 @@ class Code(Enum):
         "unhealthy",
         "Unlock its clocks if they are locked, check its power, and power-cycle the node.",
     )
-    EARLIER_XID = "EarlierXid", "unhealthy", "Reboot the node, or reset its GPUs and pass a burn."
+    EARLIER_XID = "EarlierXid", "unhealthy", "Reboot the node, or reset the GPU."
     FATAL_SXID = "FatalSxid", "unhealthy", _NVLINKS
     GPU_WITHOUT_DRIVER = (
         "GpuWithoutDriver",
@@ -220,6 +224,8 @@ class Code(Enum):
         "inconclusive",
         "Run again. If this happens again, check Fabric Manager and /dev/shm, and try nccl-tests.",
     )
+    SUSPECT_PAIR = "SuspectPair", "inconclusive", "See the node's finding about this pair."
+    PEER_LINK_INCOMPLETE = "PeerLinkIncomplete", "inconclusive", _KERNEL_LOG
     LAST_BURN_UNREADABLE = (
         "LastBurnUnreadable",
         "inconclusive",
@@ -293,6 +299,11 @@ class Code(Enum):
         "ApplicationXid",
         "warning",
         "Nothing, unless many different jobs crash on this GPU.",
+    )
+    PEER_LINK_UNTESTED = (
+        "PeerLinkUntested",
+        "warning",
+        "Check nvidia-smi topo -p2p r. To test these links through NCCL, add the fabric check.",
     )
     UNUSED_CARD = "UnusedCard", "warning", "Nothing, if it is not meant to be used."
     FEW_ERRORS = "FewErrors", "warning", "Watch for growth in a longer burn."

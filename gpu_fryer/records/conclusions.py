@@ -51,6 +51,8 @@ class GpuResult(Struct, kw_only=True):
     checks: dict[Check, CheckResult]
     memory_share: float | None
     driver_state: DriverState | None
+    peer_gbps: dict[int, float] = {}
+    """Copies from this GPU to each other one, by its index, in their slowest round."""
 
 
 class Results(Tagged, tag="results"):

@@ -15,7 +15,7 @@ class ExpectedGpu(Struct, kw_only=True, forbid_unknown_fields=True, omit_default
     model: str | None = None
     count: Count | None = None
     vbios: Texts | None = None
-    power_limit_w: Counts | None = None
+    power_limit_w: float | Annotated[list[float], Meta(min_length=1)] | None = None
     ecc: bool | None = None
     nvlinks: Counts | None = None
     pcie_generation: Count | None = None

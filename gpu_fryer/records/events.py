@@ -18,7 +18,9 @@ DEFAULT_TOLERANCE = 10.0
 
 Status = Literal["healthy", "inconclusive", "unhealthy"]
 Precision = Literal["bf16", "fp16", "fp8", "tf32", "fp32", "fp64", "int8"]
-Check = Literal["burn", "memory", "arithmetic", "host-link", "driver", "node", "fabric", "pulse"]
+Check = Literal[
+    "burn", "memory", "arithmetic", "host-link", "peer-link", "driver", "node", "fabric", "pulse"
+]
 # From most to least severe.
 Throttle = Literal[
     "HW_THERMAL_SLOWDOWN", "HW_POWER_BRAKE_SLOWDOWN", "HW_SLOWDOWN", "SW_THERMAL_SLOWDOWN"
@@ -39,6 +41,8 @@ class Run(Struct, kw_only=True):
     duration_s: Annotated[int, Meta(ge=0)]
     """0 for `status`, which puts no load on the GPUs."""
     checks: list[Check]
+    named_checks: list[Check] = []
+    """Those that `--checks` asked for, other than through `default`."""
     rounds: int = 1
     burn_s: float
     """The part of the duration that is kept for the burn."""
@@ -55,6 +59,7 @@ class Run(Struct, kw_only=True):
     """Slurm's name for the host, which can differ from its own."""
     uptime_s: int | None = None
     boot_id: str | None = None
+    machine_id: str | None = None
     expect_gpus: int | None = None
     expect: Description | None = None
     state_dir: str | None = None
@@ -102,6 +107,8 @@ class Gpu(Struct, kw_only=True):
     virtualization: Literal["passthrough", "vgpu"] | None = None
     minor: int | None = None
     """The N of its /dev/nvidiaN."""
+    nvlinks_to: dict[str, int] = {}
+    """How many NVLinks that are up lead to each PCI address, to a `switch`, or to `unknown`."""
 
 
 class DetectedGpus(Tagged, tag="detected_gpus"):
@@ -331,6 +338,21 @@ class CheckResult(Tagged, tag="check"):
     """The parts that this GPU lacks, or the check's own name if it does not apply at all."""
 
 
+class PeerLink(Tagged, tag="peer_link"):
+    """The copies that one GPU made to another's memory and back, in one round."""
+
+    gpu_idx: int
+    partner_idx: int
+    checked: int = 0
+    wrong: int = 0
+    first_wrong: str | None = None
+    bandwidths: dict[str, Bandwidth] = {}
+    """`write` and `read`."""
+    trouble: Literal["refused", "failed", "hung"] | None = None
+    """`refused` means that CUDA does not give this GPU access to the other's memory."""
+    error: str | None = None
+
+
 class DriverState(Tagged, tag="driver_state", kw_only=True):
     """Sent at the start and whenever it changes. Counts run from the driver's last load."""
 
@@ -450,9 +472,12 @@ class KnownNode(Tagged, tag="known_node", kw_only=True):
     cards: dict[str, str] = {}
     """The UUID at each PCI address."""
     gpus_on_bus: list[str] = []
-    active_ports: list[str] = []
+    active_ports: dict[str, float] = {}
+    """Each with its highest rate."""
+    unused_ports: list[str] = []
+    """Those that were down when an operator cleared the node."""
+    machine_id: str | None = None
     boot_id: str | None = None
-    uptime_s: int | None = None
     kernel_errors: list[KernelError] = []
     """The fatal ones of this boot, in case the kernel overwrites them."""
     cleared_errors: dict[str, int] = {}
@@ -510,6 +535,7 @@ Observation = (
     | WrongResult
     | WrongBytes
     | CheckResult
+    | PeerLink
     | DriverState
     | Xid
     | LastBurn

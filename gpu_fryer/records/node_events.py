@@ -16,6 +16,8 @@ class HostPart(Tagged, tag="host_part"):
     part: Part
     outcome: Literal["read", "absent", "unreadable", "blocked"]
     reason: str | None = None
+    gone: list[str] = []
+    """The PCI addresses or ports that the reading before this one had, and that are not there."""
 
 
 class PciFunction(Struct):
@@ -24,6 +26,8 @@ class PciFunction(Struct):
     max_link: PcieLink | None = None
     errors: dict[str, int] = {}
     """AER's totals: `correctable`, `nonfatal` and `fatal`."""
+    acs_redirects: bool = False
+    """Whether this bridge sends traffic between devices up to the CPU. Only root can read that."""
 
 
 class PciDevice(Tagged, tag="pci_device", kw_only=True):
@@ -35,8 +39,14 @@ class PciDevice(Tagged, tag="pci_device", kw_only=True):
     device_id: str
     driver: str | None
     slot: str | None = None
+    iommu: str | None = None
+    """The type of its IOMMU group. `DMA` and `DMA-FQ` translate addresses."""
     path: list[PciFunction] = []
     """From the root port down to the device itself."""
+
+    @property
+    def is_for_a_guest(self) -> bool:
+        return "vfio" in (self.driver or "") or self.driver == "pci-stub"
 
 
 class RdmaPort(Tagged, tag="rdma_port", kw_only=True):
@@ -60,6 +70,10 @@ class RdmaPort(Tagged, tag="rdma_port", kw_only=True):
     def active(self) -> bool:
         return (self.state or "").startswith("ACTIVE")
 
+    @property
+    def waits_for_the_subnet_manager(self) -> bool:
+        return self.state in ("INIT", "ARMED")
+
 
 class KernelError(Tagged, tag="kernel_error", kw_only=True):
     """All the kernel's lines about one kind of error on one device. The details are the last's."""
@@ -80,12 +94,6 @@ class KernelError(Tagged, tag="kernel_error", kw_only=True):
         return f"{self.address} {self.kind} {self.number} {'fatal' if self.fatal else 'other'}"
 
 
-class KernelLogStart(Tagged, tag="kernel_log_start"):
-    """The oldest record that the kernel still has. It overwrites older ones."""
-
-    sequence: int
-
-
 class HostMemoryErrors(Tagged, tag="host_memory_errors"):
     """EDAC's totals for one memory controller."""
 
@@ -99,9 +107,7 @@ class Chassis(Tagged, tag="chassis"):
     serial: str | None
 
 
-HostEvent = (
-    HostPart | PciDevice | RdmaPort | KernelError | KernelLogStart | HostMemoryErrors | Chassis
-)
+HostEvent = HostPart | PciDevice | RdmaPort | KernelError | HostMemoryErrors | Chassis
 
 
 def sysfs_address(nvml_address: str | None) -> str:

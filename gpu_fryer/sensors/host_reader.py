@@ -13,7 +13,14 @@ from gpu_fryer.host.rdma import RdmaReader
 from gpu_fryer.nvidia.kernel_log import KernelLog
 from gpu_fryer.processes.channel import ParentChannel
 from gpu_fryer.processes.protocol import Finished, ReadHost
-from gpu_fryer.records.node_events import HostEvent, HostMemoryErrors, HostPart, Part
+from gpu_fryer.records.node_events import (
+    HostEvent,
+    HostMemoryErrors,
+    HostPart,
+    Part,
+    PciDevice,
+    RdmaPort,
+)
 
 _MOUNT_SYS = "mount the host's /sys read-only, and pass --host-root"
 _HOW_TO_GRANT: dict[Part, str] = {
@@ -83,6 +90,7 @@ def serve(channel: ParentChannel) -> None:
     }
     readers: dict[Part, _PartReader] = {}
     sent: dict[Part, set[bytes]] = {}
+    present: dict[Part, set[str]] = {}
     while True:
         deadline = time.monotonic() + order.timeout_s
         # One that was blocked is waited for again, so that none of its events is lost.
@@ -91,12 +99,18 @@ def serve(channel: ParentChannel) -> None:
         }
         for part, reader in list(readers.items()):
             events = reader.events(deadline)
+            end = events[-1]
+            assert isinstance(end, HostPart)
+            if end.outcome in ("read", "absent"):
+                names = {e.name for e in events if isinstance(e, RdmaPort)}
+                names |= {e.address for e in events if isinstance(e, PciDevice)}
+                end.gone, present[part] = sorted(present.get(part, set()) - names), names
             encoded = [msgspec.json.encode(event) for event in events]
             for event, data in zip(events, encoded, strict=True):
                 if data not in sent.get(part, ()):
                     channel.send(event)
             sent[part] = set(encoded)
-            if not (isinstance(last := events[-1], HostPart) and last.outcome == "blocked"):
+            if end.outcome != "blocked":
                 del readers[part]
         channel.send(Finished())
         order = channel.expect(ReadHost)

@@ -15,6 +15,7 @@ _NAME = "Simulated H100"
 _MEMORY_BYTES = 80 * GIB
 _SM_COUNT = 132
 _UNLISTED_TFLOPS, _UNLISTED_MEMORY_GBPS, _UNLISTED_FABRIC_GBPS = 100, 500, 20
+_NVLINK_GBPS = 20
 _LINK = PcieLink(5, 16)
 # As on an H100: memory runs at 1.19 times its reference, and copies at 87% of the link's rate.
 _MEMORY_OVER_REFERENCE, _LINK_EFFICIENCY = 1.19, 0.87
@@ -55,13 +56,15 @@ def model_of(gpu: Gpu, capability: tuple[int, int] | None) -> SimulatedGpu:
     )
     speeds = reference_for(gpu).speeds
     bf16, memory, fabric = (speeds.get(name) for name in ("bf16", "memory", "all_reduce"))
+    link_bytes_per_s = (gpu.max_pcie or _LINK).bytes_per_s * _LINK_EFFICIENCY
     return SimulatedGpu(
         facts,
         1e12 * (bf16.least * _ABOVE_FLOOR if bf16 else _UNLISTED_TFLOPS),
         {
             "memory": 1e9
             * (memory.value * _MEMORY_OVER_REFERENCE if memory else _UNLISTED_MEMORY_GBPS),
-            "host": (gpu.max_pcie or _LINK).bytes_per_s * _LINK_EFFICIENCY,
+            "host": link_bytes_per_s,
+            "peer": 1e9 * _NVLINK_GBPS * sum(gpu.nvlinks_to.values()) or link_bytes_per_s,
             "fabric": 1e9 * (fabric.value if fabric else _UNLISTED_FABRIC_GBPS),
         },
     )
@@ -89,6 +92,7 @@ class SimulatedCard:
             slowdown_celsius=89,
             max_memory_celsius=95,
             max_pcie=_LINK,
+            nvlinks_to={"switch": 18},
         )
         self.card = Card(gpu, (9, 0))
 

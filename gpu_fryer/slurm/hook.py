@@ -17,7 +17,7 @@ from gpu_fryer.slurm.drain_policy import Unfit
 
 RESERVATION_PREFIX = "gpu-fryer-accept-"
 # `accept` is testing the node for these, and its job could not start if they drained it.
-_OF_EARLIER_RUNS = (Code.FAILED_EARLIER, Code.EARLIER_XID, Code.LAST_BURN_INCOMPLETE)
+_OF_EARLIER_RUNS = {Code.LAST_BURN_INCOMPLETE, *(code for code in Code if code.is_of_earlier_runs)}
 # Slurm ends a health check after 60 s.
 _SECOND_TRY_BY_S = 20
 

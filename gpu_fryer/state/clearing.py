@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpu_fryer.checks import node_kernel_log, node_pci
+from gpu_fryer.checks import node_kernel_log, node_pci, node_rdma
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.planning import selection
@@ -69,7 +69,7 @@ class Clearer:
         assert evidence.run
         self._evidence, self._reason, self._passed = evidence, reason, passed
         self._last_burns, self._history = LastBurns(store, evidence.run.host), History(store)
-        self._node = NodeState(store, evidence.run.host, evidence.cards)
+        self._node = NodeState(store, evidence.run, evidence.cards)
         until_s = (passed.uptime_s or 0) + 1 if passed else math.inf
         errors = node_kernel_log.uncleared(evidence)
         self._errors = [error for error in errors if error.uptime_us < until_s * 1e6]
@@ -96,14 +96,15 @@ class Clearer:
         node, listed = self._evidence.node, self._evidence.listed_addresses
         errors = self._take_errors(lambda error: error.address not in listed)
         codes = [*dict.fromkeys(fault.code for fault in node.known.faults), *_codes(errors)]
-        now: dict[str, list[str]] = {}
-        if not self._passed and any(node_pci.left_the_bus(self._evidence)):
-            now["gpus_on_bus"] = node.gpus_on_bus
-            codes.append(Code.GPU_LEFT_THE_BUS.value)
-        down = {name for name, port in node.ports.items() if not port.active}
-        if not self._passed and down.intersection(node.known.active_ports):
-            now["active_ports"] = [name for name in node.known.active_ports if name not in down]
-            codes.append(Code.RAIL_DOWN.value)
+        now: dict[str, object] = {}
+        if not self._passed:
+            rules = (node_pci.left_the_bus, node_rdma.links, node_rdma.missing)
+            before = {each.code for rule in rules for each in rule(self._evidence)}
+            now = self._hardware_as_it_is()
+            node.known = replace(known := node.known, **now)
+            left = {each.code for rule in rules for each in rule(self._evidence)}
+            codes += sorted(code.value for code in before - left)
+            node.known = known
         if self._node.is_damaged():
             codes.append(Code.LAST_BURN_UNREADABLE.value)
 
@@ -114,6 +115,17 @@ class Clearer:
             self._enter(self._node.name, codes)
             self._node.update(cleared)
         return codes
+
+    def _hardware_as_it_is(self) -> dict[str, object]:
+        """Fields of KnownNode, for the parts that could be read."""
+        node, fields = self._evidence.node, dict[str, object]()
+        if node.has_read("PCI bus"):
+            fields["gpus_on_bus"] = node.gpus_on_bus
+        if "RDMA ports" in node.parts and node.parts["RDMA ports"].outcome in ("read", "absent"):
+            ports = node_rdma.judged_ports(self._evidence)
+            fields["active_ports"] = {port.name: port.gbps or 0 for port in ports if port.active}
+            fields["unused_ports"] = [port.name for port in ports if port.state == "DOWN"]
+        return fields
 
     def _take_errors(self, wanted: Callable[[KernelError], bool]) -> list[KernelError]:
         taken = list(filter(wanted, self._errors))

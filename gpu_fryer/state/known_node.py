@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.events import Incident, KnownNode
+from gpu_fryer.records.events import Incident, KnownNode, Run
 from gpu_fryer.records.node_events import sysfs_address
 from gpu_fryer.state.last_burns import Listed
 from gpu_fryer.state.store import Damaged, Store
@@ -36,10 +36,10 @@ class NodeState:
     """The entry goes by the host's name. But fresh nodes often share one, and a container may have
     a new one each time, so the cards confirm it or lead to another."""
 
-    def __init__(self, store: Store, host: str, listed: Listed | None) -> None:
-        self._store = store
+    def __init__(self, store: Store, run: Run, listed: Listed | None) -> None:
+        self._store, self._machine_id = store, run.machine_id
         self._cards = {sysfs_address(address): uuid for uuid, address in (listed or {}).items()}
-        self.name = self._find(PREFIX + host)
+        self.name = self._find(PREFIX + run.host)
 
     def _find(self, by_host: str) -> str:
         try:
@@ -60,6 +60,8 @@ class NodeState:
 
     def _is_another_machine(self, known: KnownNode) -> bool:
         """Whether it has none of our cards, and another card in the place of one."""
+        if self._machine_id and self._machine_id == known.machine_id:
+            return False
         return set(known.cards.values()).isdisjoint(self._cards.values()) and any(
             address in known.cards for address in self._cards
         )

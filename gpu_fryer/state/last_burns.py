@@ -6,12 +6,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Gpu, Incident, LastBurn, Obstacle, StandingFault, Status
+from gpu_fryer.records.node_events import Part
 from gpu_fryer.state.store import Damaged, Store
 from gpu_fryer.verdict.standing_faults import Outcome, Standing, after, completed
 
@@ -72,7 +74,7 @@ class LastBurns:
             return Entry(
                 status="unhealthy" if standing.faults else outcome.status,
                 at=datetime.now(UTC),
-                covered=outcome.scope.tested,
+                covered=[name for name in outcome.scope.tested if name not in get_args(Part)],
                 record=record,
                 faults=standing.faults,
                 bit_error_runs=standing.bit_error_runs,

@@ -9,13 +9,10 @@ from gpu_fryer.errors import FindingError
 from gpu_fryer.planning.budget import HostBudget
 from gpu_fryer.processes.children import ForkServerClient
 from gpu_fryer.records.events import Idle, Incident
-from gpu_fryer.sensors.host_monitor import HostMonitor
-from gpu_fryer.supervision.inventory import take_inventory
 from gpu_fryer.supervision.memory_watch import MemoryWatch
 from gpu_fryer.supervision.monitors import Monitors
 from gpu_fryer.supervision.occupancy import require_free_node
 from gpu_fryer.supervision.run_body import RunBody
-from gpu_fryer.supervision.stored_state import emit_stored_state
 from gpu_fryer.supervision.timeline import run_load
 from gpu_fryer.supervision.worker_pool import WorkerPool
 from gpu_fryer.supervision.worker_supervisor import RunContext
@@ -45,10 +42,7 @@ class BurnRun(RunBody):
         if budget.fits:
             workers.start()  # importing torch is most of the start-up, so it begins first
 
-        hardware = HostMonitor(settings, emit, processes)
-        inventory = await take_inventory(settings, emit, processes)
-        await emit_stored_state(settings, inventory, emit)
-        await hardware.read()
+        inventory, hardware = await self._start()
         self._tasks.start(hardware.watch())
         if not inventory.monitors:
             return None

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from gpu_fryer.checks.spec import Mode
 from gpu_fryer.processes.clock import now
 from gpu_fryer.processes.protocol import RunCheck
 from gpu_fryer.records.events import Check, CheckResult, Incident, Observation
+from gpu_fryer.supervision.pair_runner import run_pairs
 from gpu_fryer.supervision.worker_session import WorkerSession
 from gpu_fryer.supervision.worker_supervisor import HANG_S, WorkerSupervisor
 
@@ -19,12 +20,14 @@ from gpu_fryer.supervision.worker_supervisor import HANG_S, WorkerSupervisor
 _OVERTIME_S = HANG_S + 3
 # NCCL takes seconds to connect its ranks.
 _COLLECTIVE_OVERTIME_S = 25.0
+_FOLLOW_UP_S = 1.0
 
 
 async def run_checks(
     workers: list[WorkerSupervisor],
     seconds: dict[Check, float],
     seed: int,
+    named: Collection[Check],
     emit: Callable[[Observation], None],
 ) -> None:
     """This always ends. A GPU that has not finished a check by then lacks that evidence."""
@@ -35,8 +38,14 @@ async def run_checks(
     await _run_on_each(workers, orders(Mode.INDEPENDENT, Mode.SERIAL))
     for order in orders(Mode.SYNCHRONIZED):
         await _run_on_each(workers, [order])
+    for order in orders(Mode.PAIRED):
+        await run_pairs(workers, order, order.check in named, emit)
     for order in orders(Mode.COLLECTIVE):
-        await _run_collective(workers, order, emit)
+        completed = await _run_collective(workers, order, emit)
+        results = filter(None, (worker.session.last_result for worker in workers))
+        wrong = sum(result.check == order.check and result.wrong > 0 for result in results)
+        if (not completed or wrong > 1) and (follow_up := SPECS[order.check].follow_up):
+            await run_pairs(workers, RunCheck(follow_up, seed, _FOLLOW_UP_S), True, emit)
 
 
 async def _run_on_each(workers: list[WorkerSupervisor], orders: list[RunCheck]) -> None:
@@ -60,13 +69,14 @@ async def _run_on_each(workers: list[WorkerSupervisor], orders: list[RunCheck]) 
 
 async def _run_collective(
     workers: list[WorkerSupervisor], order: RunCheck, emit: Callable[[Observation], None]
-) -> None:
+) -> bool:
+    """Returns False if it stopped before its end."""
     whole_cards = [worker for worker in workers if not worker.gpu.mig_parent]
     for worker in workers:
         if worker not in whole_cards or len(whole_cards) < 2:
             emit(CheckResult(worker.gpu.index, order.check, unsupported=[order.check]))
     if len(ranks := [worker for worker in whole_cards if worker.ready]) < 2:
-        return
+        return True
 
     # The ranks meet in a file that needs no writable directory, and that cannot be left behind.
     with os.fdopen(os.memfd_create("rendezvous")) as file:
@@ -85,7 +95,7 @@ async def _run_collective(
                     cause = next(errors, "a worker was lost")
                     break
             else:
-                return
+                return True
         except TimeoutError:
             cause = f"a GPU or a link is stuck: it ran {_COLLECTIVE_OVERTIME_S:.0f} s over its time"
         finally:
@@ -93,5 +103,5 @@ async def _run_collective(
                 task.cancel()
     message = f"the {order.check} check stopped before its end: {cause}"
     emit(Incident(None, SPECS[order.check].incomplete, message, order.check))
-    for worker in ranks:
-        worker.restart_if_in(order.check)
+    await asyncio.gather(*(worker.restart_if_in(order.check) for worker in ranks))
+    return False

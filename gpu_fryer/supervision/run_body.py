@@ -5,9 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from gpu_fryer.errors import FindingError
 from gpu_fryer.planning.settings import Settings
 from gpu_fryer.processes.children import ProcessTable
-from gpu_fryer.records.events import Observation
+from gpu_fryer.records.events import DetectedGpus, Incident, Observation
+from gpu_fryer.sensors.host_monitor import HostMonitor
+from gpu_fryer.supervision.inventory import Inventory, take_inventory
+from gpu_fryer.supervision.stored_state import emit_stored_state
 
 
 class RunTasks:
@@ -47,6 +51,20 @@ class RunBody(ABC):
         tasks: RunTasks,
     ) -> None:
         self._settings, self._emit, self._processes, self._tasks = settings, emit, processes, tasks
+
+    async def _start(self) -> tuple[Inventory, HostMonitor]:
+        """Open the stream with the GPUs, the stored state and the host's hardware. The host can
+        show why the driver does not start, so it is read in that case too."""
+        settings, emit = self._settings, self._emit
+        host = HostMonitor(settings, emit, self._processes)
+        try:
+            inventory = await take_inventory(settings, emit, self._processes)
+        except FindingError as error:
+            emit(DetectedGpus([], settings.run))
+            emit(Incident(None, error.code, str(error)))
+            inventory = Inventory()
+        await asyncio.gather(emit_stored_state(settings, inventory, emit), host.read())
+        return inventory, host
 
     @abstractmethod
     async def run(self) -> None: ...

@@ -56,7 +56,7 @@ def _read(store: Store, settings: Settings, inventory: Inventory) -> Iterator[Ob
         yield from last_burns.last_burns(inventory.gpus)
         yield from History(store).failures(inventory.gpus)
         try:
-            yield from NodeState(store, run.host, inventory.cards).events()
+            yield from NodeState(store, run, inventory.cards).events()
         except OSError as error:
             yield Incident(None, Code.LAST_BURN_UNREADABLE, str(error))
     if inventory.cards is not None:

@@ -8,11 +8,13 @@ from gpu_fryer.checks.spec import CheckSpec, Mode
 from gpu_fryer.processes.children import Child
 from gpu_fryer.processes.protocol import (
     CheckStarted,
+    CopyStarted,
     InjectFault,
     Message,
     PauseBurn,
     RunCheck,
     StartBurn,
+    Window,
     Worked,
     WorkerFault,
 )
@@ -21,6 +23,7 @@ from gpu_fryer.records.events import (
     CheckResult,
     Digest,
     Observation,
+    PeerLink,
     Precision,
     Sample,
     Work,
@@ -40,6 +43,9 @@ class WorkerSession:
         self.current_check: Check | None = None
         """The check that the worker has started. One that was only sent may never be read."""
         self._check_this_second: Check | None = None
+        self.last_result: CheckResult | None = None
+        self.answers: asyncio.Queue[Window | CopyStarted | PeerLink | None] = asyncio.Queue()
+        """Within a check of pairs. None says that the worker is gone."""
         self._work: dict[Precision, Work] = {}
 
     @property
@@ -70,6 +76,7 @@ class WorkerSession:
         self._worker = None
         self._not_starting.set() if permanently else self._not_starting.clear()
         self._end_check(completed=False)
+        self.answers.put_nowait(None)
 
     async def available(self) -> bool:
         """Wait for the end of a restart. Returns False if there will be no more workers."""
@@ -110,6 +117,8 @@ class WorkerSession:
                 self._work.setdefault(work.precision, Work(work.precision)).add(work)
             case CheckStarted(check):
                 self.current_check = self._check_this_second = check
+            case Window() | CopyStarted() | PeerLink():
+                self.answers.put_nowait(message)
             case Digest():
                 self._emit(message)
             case WrongResult() | WrongBytes():
@@ -119,7 +128,7 @@ class WorkerSession:
                 ]
             case CheckResult():
                 self._emit(message)
-                self.current_check = None
+                self.current_check, self.last_result = None, message
                 if self._pending and self._pending[0] == message.check:
                     self._end_check(completed=True)
 

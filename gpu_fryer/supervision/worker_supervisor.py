@@ -91,11 +91,14 @@ class WorkerSupervisor:
     def ready(self) -> bool:
         return self.session.ready
 
-    def restart_if_in(self, check: Check) -> None:
+    async def restart_if_in(self, check: Check) -> None:
         """Replace a worker that is stuck because of another rank."""
         if self._worker and self.session.current_check == check:
             self._restarting = True
-            self._worker.kill()
+            await self._worker.end()
+
+    async def stall_reason(self) -> str | None:
+        return await diagnosis.stall_reason_outside_gpu(self._worker) if self._worker else None
 
     def stop(self) -> None:
         self.stopping = True

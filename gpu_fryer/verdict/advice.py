@@ -11,12 +11,14 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding
 from gpu_fryer.records.events import DEFAULT_TOLERANCE, Run, Scope
 from gpu_fryer.units import MIB
+from gpu_fryer.verdict.node_faults import STORED
 from gpu_fryer.verdict.standing_faults import Standing, widest
 
 # The default budget is 90% of what is free, which is enough for a fault found in up to this share.
 _DEFAULT_MEMORY_COVERS = 0.92
 # Findings about something that the node had in an earlier run.
-_MAY_BE_INTENDED = {Code.FAILED_EARLIER, Code.GPU_LEFT_THE_BUS}
+_MAY_BE_INTENDED = {Code.FAILED_EARLIER, Code.GPU_LEFT_THE_BUS, Code.RAIL_DOWN}
+_ACTIONS = {code.value: code.action for code in Code}
 
 
 def advise(
@@ -30,19 +32,21 @@ def advise(
         if index is not None:
             standing = [of_gpus[index]] if index in of_gpus else []
         else:
-            standing = (
-                [of_the_node] if finding.check == "node" else [*of_gpus.values()] * (not earlier)
-            )
+            its_own = finding.code in STORED or finding.check == "node"
+            standing = [of_the_node] if its_own else [*of_gpus.values()] * (not earlier)
         faults = [fault for each in standing for fault in each.faults]
         if evidence.gpus and any(earlier or fault.code == finding.code.value for fault in faults):
             gpu = evidence.gpus[min(evidence.gpus) if index is None else index]
-            if index is None and earlier:
-                finding.action = "Repair the node."
+            if earlier:
+                finding.action = _ACTIONS.get(faults[0].code, finding.action)
             _add_command(
                 finding, gpu, widest(faults), index is not None and standing[0].must_be_replaced
             )
+        elif finding.code is Code.EARLIER_XID and index is not None:
+            finding.command = shlex.join(["gpu-fryer", "60", *evidence.run.node_options])
+            finding.action += f" A pass of this also clears it: {finding.command}"
         elif index is None and finding.code in _MAY_BE_INTENDED and evidence.run.state_dir:
-            finding.command = _clear_command(evidence.run, "--node")
+            finding.command = _clear_command(evidence.run, "--node", "removed")
             finding.action += f" If it was removed on purpose, run: {finding.command}"
 
 
@@ -60,17 +64,19 @@ def _add_command(finding: Finding, gpu: GpuEvidence, needed: Scope, must_be_repl
     other_slice = gpu.info.mig_parent and needed.slice_uuid != gpu.info.uuid
     how = " with MIG off" if other_slice and finding.gpu_idx is not None else ""
     finding.command = _burn_command(needed, gpu)
-    finding.action += f" The fault stands until this passes{how}: {finding.command}"
+    finding.action += f" After the repair, this must pass{how}: {finding.command}"
 
 
-def _clear_command(run: Run, whose: str) -> str:
-    return shlex.join(["gpu-fryer", "clear", whose, "--reason", "repaired", *run.node_options])
+def _clear_command(run: Run, whose: str, reason: str = "repaired") -> str:
+    return shlex.join(["gpu-fryer", "clear", whose, "--reason", reason, *run.node_options])
 
 
 def _burn_command(needed: Scope, gpu: GpuEvidence) -> str:
     info, words = gpu.info, ["gpu-fryer", str(max(needed.load_s, MIN_DURATION_S))]
     checks = [check for check in SPECS if check in (*needed.tested, *DEFAULT_CHECKS)]
-    if checks != DEFAULT_CHECKS:
+    # Where no NVLink is up, a check of pairs runs only if it is named.
+    over_pcie = not info.nvlinks_to and any(SPECS[c].steps for c in checks if c in needed.tested)
+    if checks != DEFAULT_CHECKS or over_pcie:
         words += ["--checks", ",".join(checks)]
     if (flags := options_for(needed.tested)) != ["--use-bf16"]:
         words += flags

@@ -10,6 +10,7 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.records.description import Description, ExpectedGpu, ExpectedRails
 from gpu_fryer.records.events import Incident, Run
 
+_LINK_LAYERS = {"ib": "infiniband", "roce": "ethernet", "efa": "unknown"}  # as sysfs has them
 # A link that is faster than described does no harm.
 _AT_LEAST = ("pcie_generation", "pcie_width")
 
@@ -78,7 +79,11 @@ def _plain(value: object) -> object:
 
 
 def _text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return (
+        str(value).lower()
+        if isinstance(value, bool)
+        else str(value).removesuffix(".0" * isinstance(value, float))
+    )
 
 
 def _compare(gpu_idx: int | None, key: str, actual: Any, expected: Any) -> Iterator[Incident]:
@@ -110,9 +115,10 @@ def differences(evidence: Evidence, run: Run) -> Iterator[Incident]:
     for (layer, gbps), count in _rails(evidence).items():
         rails[_plain(layer), gbps] += count
     for rail in expected.rails:
+        layer = str(_plain(rail.link_layer))
         known = ports and ports.outcome in ("read", "absent")
         key = f"the count of active {rail.link_layer} ports at {rail.gbps:g} Gb/s"
-        actual = rails[_plain(rail.link_layer), rail.gbps] if known else None
+        actual = rails[_LINK_LAYERS.get(layer, layer), rail.gbps] if known else None
         for found in _compare(None, key, actual, rail.count):
             others = [p for p in judged_ports(evidence) if not p.active or p.gbps != rail.gbps]
             states = (
@@ -120,8 +126,10 @@ def differences(evidence: Evidence, run: Run) -> Iterator[Incident]:
                 for p in others[:16]
             )
             found.message += f" (others: {', '.join(states)})" if others else ""
-            if evidence.just_booted and found.code is Code.UNEXPECTED:
-                found.code = Code.RAIL_NOT_READY
+            waiting = sum(port.waits_for_the_subnet_manager for port in others)
+            if actual is not None and actual < rail.count:
+                found.code = Code.RAIL_NOT_ACTIVE if actual + waiting >= rail.count else found.code
+                found.code = Code.RAIL_NOT_READY if evidence.just_booted else found.code
             yield found
 
 

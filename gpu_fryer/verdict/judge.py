@@ -39,7 +39,7 @@ def conclude(evidence: Evidence) -> Conclusion:
         when = f"after {evidence.seconds} of {run.duration_s} s" if run else "before any GPU"
         incidents.append(Incident(None, Code.CUT_OFF, f"the record stops {when}"))
     if run:
-        incidents += _apply_rules(evidence, run)
+        incidents = _with_gpu_at_fault([*incidents, *_apply_rules(evidence, run)])
         incidents += list(_missing_evidence(evidence, run, incidents))
     if not evidence.gpus and status_of(incidents) == "healthy":
         incidents.append(Incident(None, Code.NO_GPUS, "no GPU was found"))
@@ -77,6 +77,11 @@ def conclude(evidence: Evidence) -> Conclusion:
             part: end.reason or ""
             for part, end in evidence.node.parts.items()
             if end.outcome == "unreadable"
+        }
+        | {
+            f"RDMA port {port.name}": "its state cannot be read"
+            for port in evidence.node.ports.values()
+            if port.role == "card" and not port.state
         },
     )
     return Conclusion(results(evidence), Problems(list(dict.fromkeys(problems))), verdict)
@@ -84,7 +89,8 @@ def conclude(evidence: Evidence) -> Conclusion:
 
 def _apply_rules(evidence: Evidence, run: Run) -> Iterator[Incident]:
     yield from common_rules.wrong_results(evidence)
-    selected = [spec for spec in SPECS.values() if spec.name in run.checks]
+    names = {*run.checks, *(SPECS[check].follow_up for check in run.checks)}
+    selected = [spec for spec in SPECS.values() if spec.name in names]
     found = [each for spec in selected for rule in spec.node_rules for each in rule(evidence)]
     found += expectation.differences(evidence, run)
     rules: list[tuple[Check | None, GpuRule]] = [
@@ -101,6 +107,24 @@ def _apply_rules(evidence: Evidence, run: Run) -> Iterator[Incident]:
     yield from {
         (i.gpu_idx, i.code): i for i in evidence.digests.disagreements(known_wrong)
     }.values()
+
+
+def _with_gpu_at_fault(incidents: list[Incident]) -> list[Incident]:
+    """A collective check's failure goes to the GPUs that its follow-up has found unhealthy."""
+    for check, spec in SPECS.items():
+        at_fault = {
+            each.gpu_idx
+            for each in (incidents if spec.follow_up else ())
+            if each.check == spec.follow_up and each.code.severity == "unhealthy"
+        } - {None}
+        for each in [each for each in incidents if each.check == check] if at_fault else ():
+            if each.gpu_idx is None and each.code in (spec.mismatch, spec.incomplete):
+                what = f"{each.message}. The {spec.follow_up} check points to this GPU"
+                incidents += [Incident(index, each.code, what, check) for index in at_fault]
+                incidents.remove(each)
+            elif each.code is Code.RESULTS_DISAGREE:
+                incidents.remove(each)
+    return incidents
 
 
 def _merged(incidents: list[Incident]) -> Iterator[Incident]:

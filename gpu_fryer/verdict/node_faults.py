@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpu_fryer.checks import node_kernel_log
+from gpu_fryer.checks.node import part_needed
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding, status_of
@@ -20,8 +21,9 @@ from gpu_fryer.verdict.standing_faults import (
     scope_of,
 )
 
-# These happened during a run. The node check's other findings last, and every run sees them again.
-_STORED = {
+# Only a test shows these. The node check's other findings last, and every run sees them again.
+STORED = {
+    *(Code.PEER_LINK_MISMATCH, Code.PEER_LINK_FAILED, Code.SLOW_PEER_LINK),
     *(Code.RAIL_DROPPED, Code.RAIL_ERRORS, Code.PCIE_ERRORS),
     *(Code.HOST_MEMORY_ERRORS, Code.FATAL_SXID),
 }
@@ -44,18 +46,21 @@ def _outcome(found: Findings, evidence: Evidence) -> Outcome | None:
         return None
     gpus = [gpu for gpu in evidence.gpus.values() if gpu.setup]
     own = [each for each in found if not each.code.is_of_earlier_runs]
-    parts = [part for part in evidence.node.parts if evidence.node.has_read(part)]
     scopes = [scope_of(gpu, evidence) for gpu in gpus]
     scope = Scope(
-        tested=[*(scopes[0].tested if scopes else []), *parts],
+        tested=scopes[0].tested if scopes else [*evidence.node.parts_read],
         memory_bytes=min((each.memory_bytes for each in scopes), default=0),
         load_s=evidence.seconds,
         peers=len(gpus),
         tflops_tolerance=evidence.run.tflops_tolerance,
         tolerate_software_throttling=evidence.run.tolerate_software_throttling,
     )
-    stored = [each for each in own if each.gpu_idx is None and each.code in _STORED]
-    faults = [fault_of(each, scope, evidence) for each in stored]
+    stored = [each for each in own if each.gpu_idx is None and each.code in STORED]
+    checks = [name for name in scope.tested if name not in evidence.node.parts]
+    faults = [
+        fault_of(each, replace(scope, tested=[*checks, *part_needed(each)]), evidence)
+        for each in stored
+    ]
     return Outcome(evidence.run.name, evidence.ended, status_of(own), scope, faults)
 
 
@@ -85,15 +90,28 @@ class NodeUpdate(NamedTuple):
 
     def applied_to(self, before: KnownNode) -> KnownNode:
         seen, standing = self.seen, Standing(before.faults, [])
+        same_boot = bool(seen.boot_id) and seen.boot_id == before.boot_id
+        errors = sorted(
+            [*before.kernel_errors * same_boot, *seen.kernel_errors], key=lambda e: e.uptime_us
+        )
         known = replace(
             seen,
             faults=after(standing, self.outcome).faults if self.outcome else before.faults,
             cards=before.cards | seen.cards,
             gpus_on_bus=max(seen.gpus_on_bus, before.gpus_on_bus, key=len),
-            active_ports=sorted({*before.active_ports, *seen.active_ports}),
+            active_ports=_merged_ports(before.active_ports, seen.active_ports),
+            unused_ports=[name for name in before.unused_ports if name not in seen.active_ports],
+            machine_id=seen.machine_id or before.machine_id,
+            kernel_errors=list({error.key: error for error in errors}.values()),
             cleared_errors=before.cleared_errors,
         )
         return _with_cleared(known, seen.cleared_errors)
+
+
+def _merged_ports(before: dict[str, float], now: dict[str, float]) -> dict[str, float]:
+    """Ports can be renamed, so an old name is forgotten once as many are active again."""
+    names = now if len(now) >= len(before) else before | now
+    return {name: max(before.get(name, 0), now.get(name, 0)) for name in names}
 
 
 def update_of(found: Findings, evidence: Evidence) -> NodeUpdate:
@@ -104,9 +122,9 @@ def update_of(found: Findings, evidence: Evidence) -> NodeUpdate:
     seen = KnownNode(
         cards={sysfs_address(address): uuid for uuid, address in (evidence.cards or {}).items()},
         gpus_on_bus=node.gpus_on_bus if node.has_read("PCI bus") else [],
-        active_ports=[port.name for port in node.ports.values() if port.active],
+        active_ports={port.name: port.gbps or 0 for port in node.ports.values() if port.active},
+        machine_id=run.machine_id,
         boot_id=run.boot_id,
-        uptime_s=run.uptime_s,
         kernel_errors=[replace(error, during_run=False) for error in errors if error.fatal],
         cleared_errors={
             error.key: error.uptime_us
@@ -120,9 +138,7 @@ def update_of(found: Findings, evidence: Evidence) -> NodeUpdate:
 def _with_cleared(known: KnownNode, more: dict[str, int]) -> KnownNode:
     cleared = dict(list((known.cleared_errors | more).items())[-_MAX_CLEARED_ERRORS:])
     errors = [error for error in known.kernel_errors if cleared.get(error.key) != error.uptime_us]
-    # Without the uptime, most runs have nothing new to write.
-    uptime_s = known.uptime_s if errors else None
-    return replace(known, kernel_errors=errors, cleared_errors=cleared, uptime_s=uptime_s)
+    return replace(known, kernel_errors=errors, cleared_errors=cleared)
 
 
 def without_errors(known: KnownNode, errors: Iterable[KernelError]) -> KnownNode:

@@ -1,16 +1,26 @@
 """The figures of a run."""
 
+from collections.abc import Iterator
+
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.conclusions import BurnResult, GpuResult, Results
 from gpu_fryer.records.events import Throttle
 
 
 def results(evidence: Evidence) -> Results:
-    gpus = [_result(gpu) for gpu in evidence.gpus.values()]
+    gpus = [_result(gpu, evidence) for gpu in evidence.gpus.values()]
     return Results(gpus, evidence.seconds, evidence.host, evidence.host_available_bytes.least)
 
 
-def _result(gpu: GpuEvidence) -> GpuResult:
+def _peer_gbps(gpu: GpuEvidence, evidence: Evidence) -> Iterator[tuple[int, float]]:
+    """The slower of its own writes and the partner's reads."""
+    for index, partner in evidence.gpus.items():
+        ends = ((gpu.peers.get(index), "write"), (partner.peers.get(gpu.index), "read"))
+        if rates := [t.gbps for end, way in ends if end and (t := end.bandwidths.get(way))]:
+            yield index, round(min(rates), 1)
+
+
+def _result(gpu: GpuEvidence, evidence: Evidence) -> GpuResult:
     sensors, total_bytes = gpu.sensors, gpu.info.memory_bytes
     covered_bytes = max((result.covered_bytes or 0 for result in gpu.checks.values()), default=0)
     watts, limit_w, samples = (
@@ -48,4 +58,5 @@ def _result(gpu: GpuEvidence) -> GpuResult:
         checks=gpu.checks,
         memory_share=covered_bytes / total_bytes if covered_bytes and total_bytes else None,
         driver_state=gpu.driver.last,
+        peer_gbps=dict(_peer_gbps(gpu, evidence)) if gpu.peers else {},
     )

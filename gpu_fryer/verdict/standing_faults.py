@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from gpu_fryer.checks import BACKGROUND_CHECK, SPECS
+from gpu_fryer.checks.node import part_needed
 from gpu_fryer.checks.spec import Mode
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
@@ -75,7 +76,11 @@ def outcome_of(
 def scope_of(gpu: GpuEvidence, evidence: Evidence) -> Scope:
     run, least_s = gpu.run, limits.MIN_PEER_TIME_SHARE * gpu.fed_s
     return Scope(
-        tested=[*(c for c in run.checks if SPECS[c].has_tested(gpu, evidence)), *gpu.speeds],
+        tested=[
+            *(c for c in run.checks if SPECS[c].has_tested(gpu, evidence)),
+            *gpu.speeds,
+            *evidence.node.parts_read,
+        ],
         memory_bytes=gpu.setup.memory_bytes if gpu.setup else 0,
         load_s=evidence.seconds if run.duration_s else 0,
         peers=sum(other.worked and other.fed_s >= least_s for other in evidence.same_model(gpu)),
@@ -112,6 +117,10 @@ def _fault(found: Finding | Incident, gpu: GpuEvidence, evidence: Evidence) -> S
         loads = gpu.setup.loads if BACKGROUND_CHECK in checks else []
         needed.tested = [*checks, *(load.precision for load in loads)]
         needed.peers = sum(bool(other.setup) for other in evidence.same_model(gpu))
+    needed.tested = [
+        *(n for n in needed.tested if n not in evidence.node.parts),
+        *part_needed(found),
+    ]
     fault = fault_of(found, needed, evidence)
     logged = {e.number for e in evidence.node.new_errors.values() if e.address == gpu.address}
     if found.code is Code.FATAL_XID and xid.UNCORRECTABLE_MEMORY & (gpu.driver.xids | logged):
@@ -137,8 +146,15 @@ def _is_collective(check: Check | None) -> bool:
 def _applies(check: Check, gpu: GpuEvidence, evidence: Evidence) -> bool:
     if SPECS[check].reads_host:
         return SPECS[check].has_tested(gpu, evidence)
+    if check in gpu.checks and check in gpu.checks[check].unsupported:
+        return False
+    if steps := SPECS[check].steps:
+        gpus = [each.info for each in evidence.gpus.values() if each.setup]
+        return any(
+            gpu.index in pair for s in steps(gpus, check in gpu.run.named_checks) for pair in s
+        )
     if not _is_collective(check):
-        return check not in gpu.checks or check not in gpu.checks[check].unsupported
+        return True
     cards = [each for each in evidence.gpus.values() if each.setup and not each.info.mig_parent]
     return gpu in cards and len(cards) > 1
 

@@ -1,8 +1,12 @@
 """What every check works with: the device, its arena, and the way back to the supervisor."""
 
+from collections import deque
+from collections.abc import Generator
+from functools import cache
+
 import torch
 
-from gpu_fryer.processes.protocol import Prepare
+from gpu_fryer.processes.protocol import CopyWith, EndCheck, Prepare
 from gpu_fryer.records.events import Check, Setup
 from gpu_fryer.units import MIB
 from gpu_fryer_kernels.devices.base import Device
@@ -24,6 +28,10 @@ class CheckContext:
         self.pinned = device.pin(_PINNED_BYTES // device.scale**2).view(torch.int64)
         self.arena, memory_bytes = allocate(device, order.budget_bytes)
         """The arena is of uint8, and stands for at least 768 MiB."""
+        self.share = cache(device.share)
+        """The memory stays for the worker's life, as others may still have it open."""
+        self.orders: deque[CopyWith | EndCheck] = deque()
+        self.waiting = False
         self._loads: dict[Layout, Load] = {}
         sm_count, arena_bytes = device.facts.sm_count, self.arena.nbytes * device.scale**2
         self.burn_loads = [
@@ -31,6 +39,14 @@ class CheckContext:
             for precision in order.precisions
         ]
         self.setup = Setup(memory_bytes, sm_count, [load.facts for load in self.burn_loads])
+
+    def next_order(self) -> Generator[None, None, CopyWith | EndCheck]:
+        """For a check of pairs, in which the supervisor orders each step."""
+        self.waiting = True
+        while not self.orders:
+            yield
+        self.waiting = False
+        return self.orders.popleft()
 
     def load(self, layout: Layout, check: Check, seed: int) -> Load:
         """Matmuls of this layout, calibrated on first use."""

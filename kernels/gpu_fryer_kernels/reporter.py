@@ -16,7 +16,7 @@ _MAX_DETAILED = 10
 
 class Reporter:
     def __init__(self, send: Callable[[Message], None], gpu_idx: int) -> None:
-        self._send, self.gpu_idx = send, gpu_idx
+        self.send, self.gpu_idx = send, gpu_idx
         self._unsent: Work | None = None
         self._detailed: Counter[Check] = Counter()
         self._beat_at = 0.0
@@ -24,7 +24,7 @@ class Reporter:
     def heartbeat(self) -> None:
         if time.monotonic() - self._beat_at >= HEARTBEAT_S:
             self._beat_at = time.monotonic()
-            self._send(Heartbeat())
+            self.send(Heartbeat())
 
     def worked(self, work: Work) -> None:
         if self._unsent:
@@ -35,11 +35,11 @@ class Reporter:
 
     def flush(self) -> None:
         if self._unsent:
-            self._send(Worked(self._unsent))
+            self.send(Worked(self._unsent))
             self._unsent = None
 
     def digest(self, check: Check, load: LoadFacts, seed: int, sparse: bool, digest: str) -> None:
-        self._send(Digest(self.gpu_idx, load.precision, load.shape, seed, digest, check, sparse))
+        self.send(Digest(self.gpu_idx, load.precision, load.shape, seed, digest, check, sparse))
 
     def wrong_product(
         self, check: Check, load: LoadFacts, seed: int, sparse: bool, mismatch: Mismatch
@@ -52,4 +52,4 @@ class Reporter:
     def _detail(self, wrong: WrongResult | WrongBytes) -> None:
         self._detailed[wrong.check] += 1
         if self._detailed[wrong.check] <= _MAX_DETAILED:
-            self._send(wrong)
+            self.send(wrong)

@@ -9,6 +9,8 @@ from gpu_fryer.nvidia.cuda_errors import classify
 from gpu_fryer.processes.channel import ParentChannel
 from gpu_fryer.processes.protocol import (
     CheckStarted,
+    CopyWith,
+    EndCheck,
     Finished,
     InjectFault,
     Open,
@@ -53,8 +55,10 @@ class WorkerLoop:
         self._check: Iterator[None] | None = None
 
     def run(self) -> None:
+        context = self._context
         while signal.SIGTERM not in signal.sigpending():
-            if not self._channel.has_message(0 if self._turn or self._check else HEARTBEAT_S):
+            idle = not (self._turn or self._check) or (context.waiting and not context.orders)
+            if not self._channel.has_message(HEARTBEAT_S if idle else 0):
                 self._step()
                 continue
             match self._channel.receive():
@@ -69,7 +73,10 @@ class WorkerLoop:
                     self._end_burn()
                 case RunCheck() as order:
                     self._end_burn()
-                    self._check = self._run_check(order)
+                    context.orders.clear()
+                    self._check, context.waiting = self._run_check(order), False
+                case CopyWith() | EndCheck() as step:
+                    context.orders.append(step)
                 case Stop():
                     self._end_burn()
                     return self._channel.send(Finished())

@@ -9,7 +9,7 @@ import pynvml as nv
 from msgspec.structs import replace
 
 from gpu_fryer.host.pci import within_slot
-from gpu_fryer.nvidia.nvml import calls
+from gpu_fryer.nvidia.nvml import calls, nvlink
 from gpu_fryer.nvidia.nvml.calls import NvmlQuery, plausible
 from gpu_fryer.records.base import PcieLink
 from gpu_fryer.records.events import Gpu
@@ -43,6 +43,7 @@ def describe(query: NvmlQuery, index: int, host_root: str) -> Gpu:
         gpu.pci_address, gpu.pci_device_id = pci.busId, f"{pci.pciDeviceId >> 16:04X}"
     gpu.serial, gpu.vbios = query(nv.nvmlDeviceGetSerial), query(nv.nvmlDeviceGetVbiosVersion)
     gpu.minor = query(nv.nvmlDeviceGetMinorNumber)
+    gpu.nvlinks_to = nvlink.far_ends(NvmlQuery(query.handle))
     gpu.part_number = query(nv.nvmlDeviceGetBoardPartNumber) or None
     gpu.module_id = query(nv.nvmlDeviceGetModuleId)
     platform = nv.c_nvmlPlatformInfo_v2_t()

@@ -1,6 +1,7 @@
 """What the driver knows of a card's NVLinks, and of the NVSwitch fabric behind them."""
 
 import ctypes
+from collections import Counter
 
 import pynvml as nv
 
@@ -67,6 +68,18 @@ def read_links(query: NvmlQuery, state: DriverState) -> None:
         if count is None and totals:
             count = total(query.fields(totals).values())
         setattr(state, name, count)
+
+
+def far_ends(query: NvmlQuery) -> dict[str, int]:
+    def far_end(link: int) -> str:
+        kind = query(nv.nvmlDeviceGetNvLinkRemoteDeviceType, link)
+        if kind == nv.NVML_NVLINK_DEVICE_TYPE_SWITCH:
+            return "switch"
+        pci = query(nv.nvmlDeviceGetNvLinkRemotePciInfo, link)
+        return str(pci.busId) if pci else "unknown"
+
+    links = range(nv.NVML_NVLINK_MAX_LINKS)
+    return dict(Counter(far_end(n) for n in links if query(nv.nvmlDeviceGetNvLinkState, n) == 1))
 
 
 def read_fabric(query: NvmlQuery, state: DriverState) -> None:

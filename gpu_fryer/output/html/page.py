@@ -45,9 +45,14 @@ def reproduction(evidence: Evidence, gpu: GpuEvidence) -> str:
     return shlex.join(words)
 
 
+def _peer_trouble(gpu: GpuEvidence, other: GpuEvidence) -> str | None:
+    tallies = filter(None, (gpu.peers.get(other.index), other.peers.get(gpu.index)))
+    return next((word for t in tallies for word in [*["wrong"] * bool(t.wrong), *t.troubles]), None)
+
+
 def render(conclusion: Conclusion, evidence: Evidence, series: Series | None) -> bytes:
     results, _, verdict = conclusion
-    chart = None
+    chart, peer_gbps = None, [gbps for gpu in results.gpus for gbps in gpu.peer_gbps.values()]
     if series and series.second:
         from gpu_fryer.output.html.chart import draw
 
@@ -72,6 +77,8 @@ def render(conclusion: Conclusion, evidence: Evidence, series: Series | None) ->
         reproduction=partial(reproduction, evidence),
         facts=partial(vendor.facts, evidence),
         other_kernel_lines=vendor.kernel_lines(evidence, None),
+        best_peer_gbps=max(peer_gbps, default=any(g.peers for g in evidence.gpus.values())),
+        peer_trouble=_peer_trouble,
         figures=FIGURES,
         figure_cells=summary.figure_cells,
     )

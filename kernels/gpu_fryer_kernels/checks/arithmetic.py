@@ -1,7 +1,7 @@
 """A short burn in every precision that the GPU has, on normal and on sparse data.
 
-A unit can be right in one precision and wrong in another. Sparse data draws less power, which raises
-the clock and so tests the chip at another voltage.
+A unit can be right in one precision and wrong in another. Sparse data draws less power, which
+raises the clock and so tests the chip at another voltage.
 """
 
 import time

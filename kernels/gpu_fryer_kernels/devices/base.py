@@ -32,6 +32,16 @@ class DeviceEvent(Protocol):
         """By the device's own clock. Both events must have been reached."""
 
 
+class PeerMemory(Protocol):
+    """Another worker's shared memory. Its copies are queued on this worker's device."""
+
+    def write(self, offset: int, source: torch.Tensor) -> None: ...
+
+    def read(self, offset: int, out: torch.Tensor) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Device(Protocol):
     place: torch.device
     facts: DeviceFacts
@@ -46,6 +56,11 @@ class Device(Protocol):
 
     def pin(self, size_bytes: int) -> torch.Tensor:
         """Host memory that the device can copy to and from at full speed."""
+
+    def share(self, size_bytes: int) -> tuple[torch.Tensor, str]:
+        """New device memory, and the handle with which other workers open it."""
+
+    def open_shared(self, handle: str) -> PeerMemory: ...
 
     def moved(self, size_bytes: int, path: TransferPath) -> None:
         """Note the traffic that has just been queued. A simulated device's clock advances only by

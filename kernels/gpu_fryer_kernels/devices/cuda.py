@@ -6,7 +6,8 @@ import torch
 
 from gpu_fryer.processes.protocol import DeviceFacts, Open, TransferPath
 from gpu_fryer.records.events import Precision
-from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy
+from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy, PeerMemory
+from gpu_fryer_kernels.devices.cuda_ipc import CudaPeerMemory, handle_of
 
 
 class CudaEvent:
@@ -72,6 +73,13 @@ class CudaDevice:
         pinned = torch.zeros(size_bytes, dtype=torch.uint8, pin_memory=True)
         os.sched_setaffinity(0, allowed)
         return pinned
+
+    def share(self, size_bytes: int) -> tuple[torch.Tensor, str]:
+        memory = torch.empty(size_bytes, dtype=torch.uint8, device=self.place)
+        return memory, handle_of(memory)
+
+    def open_shared(self, handle: str) -> PeerMemory:
+        return CudaPeerMemory(handle, torch.cuda.current_stream().cuda_stream)
 
     def moved(self, size_bytes: int, path: TransferPath) -> None:
         """A real GPU keeps its own pace."""

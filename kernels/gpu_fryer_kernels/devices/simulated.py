@@ -1,15 +1,17 @@
 """A GPU simulated on the CPU: real matmuls of small matrices, on the clock of a modelled card."""
 
+import os
 import time
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 import torch
 
 from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.processes.protocol import SimulatedGpu, TransferPath
 from gpu_fryer.records.events import Precision
-from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy
+from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy, PeerMemory
 from gpu_fryer_kernels.matmul.layout import TILE
 
 # The model catches up after a stall this long, so that a noisy host does not change its speed.
@@ -44,6 +46,23 @@ class _SimulatedCopy:
         return self._tensor.numpy()
 
 
+class SimulatedPeerMemory:
+    def __init__(self, path: str) -> None:
+        try:
+            self.memory = torch.from_numpy(np.memmap(path, np.uint8, "r+"))
+        except OSError as error:
+            raise RuntimeError(error) from error
+
+    def write(self, offset: int, source: torch.Tensor) -> None:
+        self.memory[offset : offset + source.nbytes].view(source.dtype).copy_(source)
+
+    def read(self, offset: int, out: torch.Tensor) -> None:
+        out.copy_(self.memory[offset : offset + out.nbytes].view(out.dtype))
+
+    def close(self) -> None:
+        del self.memory
+
+
 class SimulatedDevice:
     place = torch.device("cpu")
     scale = TILE
@@ -66,6 +85,13 @@ class SimulatedDevice:
 
     def pin(self, size_bytes: int) -> torch.Tensor:
         return torch.zeros(size_bytes, dtype=torch.uint8)
+
+    def share(self, size_bytes: int) -> tuple[torch.Tensor, str]:
+        os.ftruncate(fd := os.memfd_create("shared"), size_bytes)
+        return SimulatedPeerMemory(path := f"/proc/{os.getpid()}/fd/{fd}").memory, path
+
+    def open_shared(self, handle: str) -> PeerMemory:
+        return SimulatedPeerMemory(handle)
 
     def moved(self, size_bytes: int, path: TransferPath) -> None:
         self._queue(size_bytes / self._model.bytes_per_s[path])
