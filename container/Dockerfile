@@ -11,6 +11,13 @@ ARG TORCH_INDEX_URL=
 ARG PIP_NO_INDEX
 ARG PIP_FIND_LINKS
 
+# NCCL needs these for InfiniBand and RoCE. For a build with no network, pass "".
+ARG RDMA_PACKAGES="libibverbs1 ibverbs-providers"
+RUN if [ -n "$RDMA_PACKAGES" ] && command -v apt-get && ! dpkg -s $RDMA_PACKAGES >/dev/null 2>&1; then \
+        apt-get update && apt-get install --yes --no-install-recommends $RDMA_PACKAGES \
+        && rm -r /var/lib/apt/lists; \
+    fi
+
 COPY pyproject.toml README.md LICENSE /src/
 COPY gpu_fryer /src/gpu_fryer
 COPY kernels /src/kernels

@@ -14,3 +14,8 @@ def time_text(seconds: int) -> str:
     parts = [f"{days} d", f"{hours} h", f"{minutes} min", f"{seconds} s"]
     first = next((place for place, count in enumerate((days, hours, minutes)) if count), 3)
     return " ".join(parts[first : first + 2])
+
+
+def rate_text(bytes_per_s: float) -> str:
+    """In bits, as networks are rated."""
+    return f"{bytes_per_s * 8 / 1e9:.3g} Gb/s"

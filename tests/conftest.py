@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("running")
 
 from cluster import Cluster  # noqa: E402
 from hardware import Hardware  # noqa: E402
+from networks import Network  # noqa: E402
 from running import Burn  # noqa: E402
 from stubs import FakeHost, StubDriver, build_driver  # noqa: E402
 
@@ -23,7 +24,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        waits = {"burn", "cluster", "sweep", "terminal"}.intersection(item.fixturenames)
+        waits = {"burn", "cluster", "network", "sweep", "terminal"}.intersection(item.fixturenames)
         if waits and not item.get_closest_marker("smoke"):
             item.add_marker("slow")
 
@@ -88,3 +89,9 @@ def burn():
 def cluster():
     with ExitStack() as stack:
         yield lambda *settings: stack.enter_context(closing(Cluster(*settings)))
+
+
+@pytest.fixture
+def network():
+    with ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(closing(Network(*arguments)))

@@ -65,6 +65,15 @@ def test_the_manifests_are_valid_and_their_commands_leave_a_message(dry_run, tmp
         assert all(mounts[f"/host/{path}"] for path in ("proc", "sys", "dev/kmsg"))
         commands.add(tuple(container["args"][1:]))
 
+    done = dry_run((MANIFESTS / "network.yaml").read_text())
+    assert done.returncode == 0, done.stderr
+    job = json.JSONDecoder().raw_decode(done.stdout)[0]
+    words = job["spec"]["template"]["spec"]["containers"][0]["args"]
+    here = [*hardware.flags, "--state-dir", tmp_path, "--verdict-file", tmp_path / "message"]
+    here += ["--simulate=1", "--rendezvous=127.0.0.1", "--join-wait=0"]
+    done = run(*words, *here, env=os.environ | {"JOB_COMPLETION_INDEX": "2"})
+    assert done.returncode == 3 and '"network":{"node_rank":2,"node_count":4}' in done.stdout
+
     for arguments in commands:
         (message := tmp_path / "message").write_text("")
         inode = message.stat().st_ino

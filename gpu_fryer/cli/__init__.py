@@ -19,6 +19,7 @@ _NAMED = (
     "clear",
     "describe",
     "history",
+    "network",
     "report",
     "slurm-hook",
     "status",

@@ -19,7 +19,7 @@ from gpu_fryer.records.conclusions import EXIT_CODES
 from gpu_fryer.slurm import commands as slurm
 from gpu_fryer.sweep.accept import Acceptance
 from gpu_fryer.sweep.directory import SweepDirectory
-from gpu_fryer.sweep.launcher import Launcher
+from gpu_fryer.sweep.network import burn_and_test
 from gpu_fryer.sweep.progress import SweepProgress
 
 _OURS = ("out", "nodes", "nodes_file", "reservation", "rerun")
@@ -74,7 +74,7 @@ def _accept(
             acceptance.drain_again({}, set())
             acceptance.release()
         raise
-    fleet = Launcher(directory, progress).run()
+    fleet = burn_and_test(directory, progress, drain=False)
     progress.close()
     if not all(job.over for job in directory.state.jobs):
         return show(fleet, options)

@@ -14,6 +14,7 @@ from gpu_fryer.planning.settings import Injection, SensorFault
 from gpu_fryer.processes.protocol import WorkerFault
 from gpu_fryer.records.description import Description
 from gpu_fryer.records.events import Check
+from gpu_fryer.records.network_events import MAX_RAILS
 from gpu_fryer.units import MIB
 
 FAULTS = [
@@ -83,6 +84,15 @@ def gpus(text: str) -> list[str]:
             raise ValueError(f"the range {item} ends before it starts")
         entries += map(str, range(int(match[1]), int(match[2]) + 1)) if match[2] else [match[0]]
     return entries
+
+
+def rails(text: str) -> list[str]:
+    names = list(dict.fromkeys(_items(text)))
+    for name in names:
+        _match(r"\w[\w.:@-]{0,63}", name, "the name of an RDMA device or a network interface")
+    if len(names) > MAX_RAILS:
+        raise ValueError(f"it names more than {MAX_RAILS} rails")
+    return names
 
 
 def path(text: str) -> Path:

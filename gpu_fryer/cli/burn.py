@@ -11,7 +11,6 @@ from gpu_fryer.checks import DEFAULT_CHECKS, SPECS
 from gpu_fryer.cli import arguments
 from gpu_fryer.cli.options import (
     HELP,
-    PATH,
     flag,
     node_options,
     print_error,
@@ -22,20 +21,20 @@ from gpu_fryer.cli.options import (
 from gpu_fryer.cli.outputs import (
     file_options,
     file_sinks,
+    record_option,
+    record_sinks,
     require_distinct,
     stdout_sink,
     uses_screen,
+    verdict_file_option,
 )
 from gpu_fryer.errors import BadCommand
-from gpu_fryer.output import text
 from gpu_fryer.output.dispatcher import Dispatcher
 from gpu_fryer.output.one_line import VerdictFile
-from gpu_fryer.output.record_file import RecordFile
 from gpu_fryer.output.state_writer import StateWriter
 from gpu_fryer.planning.schedule import Schedule, make_schedule
 from gpu_fryer.planning.settings import Injection, SensorFault, Settings
 from gpu_fryer.records.events import DEFAULT_TOLERANCE, Precision
-from gpu_fryer.state import record_files
 from gpu_fryer.state.store import store_for
 from gpu_fryer.supervision.burn_run import BurnRun
 from gpu_fryer.supervision.supervisor import supervise
@@ -65,9 +64,9 @@ from gpu_fryer.supervision.supervisor import supervise
 @value("--host-memory", "SIZE", arguments.size, "A host memory limit that gpu-fryer cannot see.")
 @flag("--allow-busy", "Also burn GPUs that another job is using.")
 @value("--seed", "N", click.IntRange(0, 2**32), "Repeat the operands of an earlier run.")
-@value("--record", "FILE", PATH, "Where this run's record goes.")
+@record_option
 @file_options
-@value("--verdict-file", "FILE", PATH, "Write the verdict as one line, as to /dev/termination-log.")
+@verdict_file_option
 @flag("--skip-busy", "If any GPU is in use, test nothing and exit 75.")
 @flag("--quiet", "Print only if something is wrong.")
 @node_options
@@ -89,6 +88,7 @@ def command(**options: Any) -> int:
 
     \b
     gpu-fryer status         The driver's view and the last verdict, with no load
+    gpu-fryer network        Test the rails between nodes
     gpu-fryer describe       Print this node's description, for --expect
     gpu-fryer history        Each GPU's past runs
     gpu-fryer clear GPU      Clear a repaired GPU's standing faults
@@ -102,13 +102,7 @@ def command(**options: Any) -> int:
     # A read-only root has no default state directory, and --quiet says so only if the run fails.
     unsaid: list[str] = []
     warn = unsaid.append if options["quiet"] and not settings.state_dir_named else dispatcher.warn
-    if destination := record_files.destination(options["record"], settings.state_dir, run):
-        run.record = text.printable(str(destination.path.absolute()))
-        dispatcher.sinks.append(
-            RecordFile(destination, dispatcher.warn if destination.given else warn)
-        )
-    else:
-        warn("no record is kept: set HOME or XDG_STATE_HOME, or pass --state-dir")
+    dispatcher.sinks += record_sinks(options, settings, dispatcher.warn, warn)
     if store := store_for(settings.state_dir, run):
         dispatcher.sinks.append(StateWriter(store, run.host, warn))
     dispatcher.sinks += [

@@ -21,6 +21,8 @@ def command(path: Path, json: bool) -> int:
     """Cancel the pending and running jobs of the sweep in DIR, and name those that had already
     finished. The exit code is 0 once none is left, and otherwise 3."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    if SweepDirectory.holds_a_sweep(network := SweepDirectory.open(path).network_path):
+        path = network  # the burns have all ended
     owner = SweepDirectory.holds_a_sweep(path) and lock(path)
     directory = SweepDirectory.open(path)
     try:

@@ -97,7 +97,7 @@ def host_root_of(options: dict[str, Any]) -> Path | None:
 
 def run_of(options: dict[str, Any], duration_s: int, **more: Any) -> Run:
     # A simulated burn reads standing faults only if asked to, so that drills can be repeated.
-    reads_default = not (options["simulate"] and duration_s)
+    reads_default = not (options["simulate"] and (duration_s or more.get("network")))
     state_dir = options["state_dir"] or (default_state_dir() if reads_default else None)
     root = host_root_of(options)
     found_by = {

@@ -11,17 +11,37 @@ from typing import Any
 from gpu_fryer.cli.options import PATH, value
 from gpu_fryer.errors import BadCommand
 from gpu_fryer.files import is_stream
+from gpu_fryer.output import text
 from gpu_fryer.output.dispatcher import Dispatcher
+from gpu_fryer.output.record_file import RecordFile
 from gpu_fryer.output.sink import Sink, Warn
 from gpu_fryer.output.stdout import FORMATS, QUIET, Printer
+from gpu_fryer.planning.settings import Settings
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Ended, Incident
 from gpu_fryer.records.schema import FIRST_BYTES
+from gpu_fryer.state import record_files
 from gpu_fryer.units import MIB
 
 prometheus_option = value(
     "--prometheus", "FILE", PATH, "Write metrics for node-exporter's textfile collector."
 )
+record_option = value("--record", "FILE", PATH, "Where this run's record goes.")
+verdict_file_option = value(
+    "--verdict-file", "FILE", PATH, "Write the verdict as one line, as to /dev/termination-log."
+)
+
+
+def record_sinks(
+    options: dict[str, Any], settings: Settings, warn: Warn, warn_of_default: Warn
+) -> Iterator[Sink]:
+    """`warn_of_default` is for a record whose place the user did not choose."""
+    run = settings.run
+    if destination := record_files.destination(options["record"], settings.state_dir, run):
+        run.record = text.printable(str(destination.path.absolute()))
+        yield RecordFile(destination, warn if destination.given else warn_of_default)
+    else:
+        warn_of_default("no record is kept: set HOME or XDG_STATE_HOME, or pass --state-dir")
 
 
 def file_options(command: Any) -> Any:

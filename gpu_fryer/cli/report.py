@@ -83,7 +83,7 @@ def _gather(paths: tuple[Path, ...], collector: FleetCollector) -> None:
         elif path.is_dir():
             inside = list(collector.files_in(path))
             sweeps = [each.parent for each in inside if each.name == SweepDirectory.STATE_FILE]
-            for sweep in sweeps:
+            for sweep in (each for each in sweeps if each.parent not in sweeps):
                 _add_sweep(sweep, collector)
             found += [each for each in inside if set(each.parents[:2]).isdisjoint(sweeps)]
         else:
@@ -93,7 +93,8 @@ def _gather(paths: tuple[Path, ...], collector: FleetCollector) -> None:
 
 def _add_sweep(path: Path, collector: FleetCollector, alone: bool = False) -> None:
     try:
-        collector.rows.extend(outcome.rows_of(SweepDirectory.open(path)))
+        directory = SweepDirectory.open(path)
+        collector.rows += outcome.with_network(directory, outcome.rows_of(directory))
     except (BadCommand, OSError) as error:
         if alone:
             raise BadCommand(str(error)) from error

@@ -41,7 +41,8 @@ def command(**options: Any) -> int:
     dispatcher.sinks.append(Printer(form, dispatcher.warn))
     dispatcher.sinks += file_sinks(options | {"html": None}, dispatcher.warn, live=False)
     if store := store_for(settings.state_dir, settings.run):
-        dispatcher.sinks.append(NodeWriter(store))
+        # Any user may run it, and need not be able to write there.
+        dispatcher.sinks.append(NodeWriter(store, lambda message: None, close_timeout_s=1))
     return form.exit_code(supervise(StatusRun, settings, dispatcher))
 
 

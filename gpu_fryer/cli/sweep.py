@@ -18,7 +18,7 @@ from gpu_fryer.files import is_stream
 from gpu_fryer.slurm import commands as slurm
 from gpu_fryer.sweep import planning, submission
 from gpu_fryer.sweep.directory import SweepDirectory
-from gpu_fryer.sweep.launcher import Launcher
+from gpu_fryer.sweep.network import burn_and_test
 from gpu_fryer.sweep.progress import SweepProgress
 from gpu_fryer.sweep.sweep_state import Request
 
@@ -57,6 +57,8 @@ def _words(text: str) -> list[str]:
 @value("--command", "COMMAND", _words, "What to run on the nodes, in place of gpu-fryer.")
 @value("--max-nodes", "N", click.IntRange(min=1), "How many may be under load at once.")
 @value("--wait", "TIME", arguments.seconds, "End jobs that have not started by then: 30m.")
+@flag("--network", "Then test the rails between the nodes that passed.")
+@value("--rails", "LIST", arguments.rails, "For --network, if not each GPU's nearest RDMA device.")
 @flag("--rerun", "Retest the directory's nodes that did not pass.")
 @flag("--drain", "Drain unhealthy nodes, with the finding as the reason.")
 @json_flag
@@ -73,7 +75,7 @@ def command(burn_arguments: tuple[str, ...], out: Path, **options: Any) -> int:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     progress = SweepProgress(options["json"], redraws=uses_screen(options, fd=2))
     directory = open_directory(out, list(burn_arguments), options, progress)
-    fleet = Launcher(directory, progress, options["drain"]).run()
+    fleet = burn_and_test(directory, progress, options["drain"])
     progress.close()
     return show(fleet, options)
 
@@ -121,6 +123,8 @@ def _placement(options: dict[str, Any]) -> dict[str, Any]:
         "command": options["command"] and shlex.join(options["command"]),
         "max_nodes": options["max_nodes"],
         "wait_s": options["wait"],
+        "network": options["network"] or None,
+        "rails": options["rails"],
     }
     given = {name: field for name, field in fields.items() if field not in (None, [])}
     if options["image"]:
@@ -154,6 +158,7 @@ def _burn(words: list[str]) -> dict[str, Any]:
         "burn": words,
         "duration_s": settings.run.duration_s,
         "simulated": settings.run.simulated,
+        "node_options": settings.run.node_options,
         "expect": settings.run.expect,
         "expects_gpus": bool(settings.expect_gpus),
         "environment": {

@@ -12,6 +12,7 @@ from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.bandwidth_tally import BandwidthTally
 from gpu_fryer.evidence.digests import DigestVote
 from gpu_fryer.evidence.driver_tally import DriverTally
+from gpu_fryer.evidence.network_tally import NetworkTally
 from gpu_fryer.evidence.node_tally import NodeTally
 from gpu_fryer.evidence.peer_tally import PeerTally
 from gpu_fryer.evidence.sensor_tally import SensorTally
@@ -47,6 +48,7 @@ from gpu_fryer.records.events import (
     WrongResult,
     Xid,
 )
+from gpu_fryer.records.network_events import NetworkEvent
 from gpu_fryer.records.node_events import HostEvent, sysfs_address
 
 _MAX_INCIDENTS_OF_A_KIND = 4
@@ -199,6 +201,7 @@ class Evidence:
         self.host: HostSample | None = None
         self.host_available_bytes = RunningStats()
         self.node = NodeTally()
+        self.network = NetworkTally()
         self.digests = DigestVote()
         self.incidents: dict[tuple[int | None, Code], list[Incident]] = {}
 
@@ -267,6 +270,8 @@ class Evidence:
                 self.node.known = event
             case _ if isinstance(event, HostEvent):
                 self.node.add(event, self.seconds)
+            case _ if isinstance(event, NetworkEvent):
+                self.network.add(event)
             case Ended():
                 self.ended, self.ended_at = True, event.timestamp_s
 

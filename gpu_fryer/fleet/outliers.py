@@ -6,7 +6,7 @@ from statistics import median
 
 from gpu_fryer.evidence import limits
 from gpu_fryer.fleet.measures import SETTINGS, measure
-from gpu_fryer.fleet.rows import TEMPERATURE, TFLOPS, NodeRow
+from gpu_fryer.fleet.rows import NETWORK, TEMPERATURE, TFLOPS, NodeRow
 from gpu_fryer.records.codes import Code
 
 Found = Iterator[tuple[NodeRow, Code, str]]
@@ -107,5 +107,9 @@ def _by_gpu_count(rows: Sequence[NodeRow]) -> Found:
 def _without_a_burn(rows: Sequence[NodeRow]) -> Found:
     burned = {(row.node, gpu.uuid) for row in rows if row.duration_s for gpu in row.gpus}
     for row in rows:
-        if row.duration_s == 0 and any((row.node, gpu.uuid) not in burned for gpu in row.gpus):
+        if (
+            row.duration_s == 0
+            and NETWORK not in row.tested
+            and any((row.node, gpu.uuid) not in burned for gpu in row.gpus)
+        ):
             yield row, Code.NO_BURN, "there is only the output of status, which tests nothing"

@@ -20,6 +20,7 @@ from gpu_fryer.verdict.standing_faults import outcome_of, standing_after, widest
 
 TFLOPS = "_tflops"
 TEMPERATURE = "temp_celsius"
+NETWORK = "network"
 
 
 class GpuRow(Struct, kw_only=True, gc=False):
@@ -92,6 +93,8 @@ class NodeRow(Tagged, tag="node", kw_only=True):
     memory_bytes: int = 0
     seed: int | None = None
     tflops_tolerance: float | None = None
+    all_reduce_gbps: float | None = None
+    """The bus bandwidth over all the nodes that passed `gpu-fryer network`, in GB/s."""
     record: str | None = None
     job: JobFacts | None = None
     last_lines: list[str] = []
@@ -139,7 +142,10 @@ def row_of(evidence: Evidence, node: str, record: str | None) -> NodeRow:
         setups = [gpu.setup for gpu in evidence.gpus.values() if gpu.setup]
         precisions = {load.precision for setup in setups for load in setup.loads if run.burn_s}
         row.tested, row.tflops_tolerance = [*run.checks, *sorted(precisions)], run.tflops_tolerance
+        row.tested += [NETWORK] * bool(run.network)
         row.memory_bytes = min((setup.memory_bytes for setup in setups), default=0)
+        if (last := evidence.network.all_reduce) and last.transfer.ending == "passed":
+            row.all_reduce_gbps = round(last.transfer.bytes_per_s / 1e9, 3)
         row.precedence = _precedence(row, run, evidence)
     return row
 
@@ -147,6 +153,7 @@ def row_of(evidence: Evidence, node: str, record: str | None) -> NodeRow:
 def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
     # A run that could not read a part of the host, or had no description, cannot see their faults.
     seen = [*evidence.node.parts_read, *["expect"] * bool(run.expect)]
+    seen += evidence.network.rails("passed", "not repeated")
     failed = [finding for finding in row.findings if finding.severity == "unhealthy"]
     of_the_host: list[str] = [part for f in failed for part in part_needed(f) if part in seen]
     of_the_host += ["expect"] * row.shows(Code.UNEXPECTED)

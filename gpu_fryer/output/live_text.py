@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_fryer.nvidia import xid
+from gpu_fryer.output.network_text import round_line
 from gpu_fryer.output.text import drill_notice, figure
 from gpu_fryer.records.events import (
     DetectedGpus,
@@ -17,6 +18,7 @@ from gpu_fryer.records.events import (
     WrongResult,
     Xid,
 )
+from gpu_fryer.records.network_events import RailTest
 
 THROTTLES: dict[Throttle | None, str] = {
     None: "None",
@@ -47,6 +49,8 @@ def lines(event: Observation) -> Iterator[str]:
             yield f"! GPU {event.gpu_idx}: worker {event.pid} {event.state}{how}"
         case WrongResult() | WrongBytes():
             yield f"! GPU {event.gpu_idx}: wrong result in {event}"
+        case RailTest():
+            yield round_line(event)
         case Xid():
             yield f"! GPU {event.gpu_idx}: {xid.describe(event.xid)}"
         case Incident(gpu_idx=int()) if event.code.severity == "unhealthy":

@@ -9,7 +9,7 @@ from gpu_fryer.checks.driver import LIFETIME_COUNTERS
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.output.sink import Sink, Warn
 from gpu_fryer.records.conclusions import Conclusion, Verdict
-from gpu_fryer.records.events import FaultSeen, Gpu, Observation, Progress
+from gpu_fryer.records.events import FaultSeen, Gpu, KnownNode, Observation, Progress
 from gpu_fryer.state.history import History, history_entry_of
 from gpu_fryer.state.known_node import NodeState
 from gpu_fryer.state.last_burns import LastBurns
@@ -20,6 +20,11 @@ from gpu_fryer.verdict.standing_faults import Outcome, outcome_of
 
 # Faults are entered as they are seen, and anything else this often.
 _EVERY_S = 5
+
+
+def _has_news(verdict: Verdict, evidence: Evidence) -> bool:
+    stored = any(f.gpu_idx is None and f.code in node_faults.STORED for f in verdict.findings)
+    return bool(evidence.node.parts or evidence.node.known != KnownNode() or stored)
 
 
 def _node_entry(store: Store, verdict: Verdict, evidence: Evidence) -> Callable[[], None]:
@@ -33,16 +38,14 @@ def _node_entry(store: Store, verdict: Verdict, evidence: Evidence) -> Callable[
 
 
 class NodeWriter(Sink):
-    """For `status`, which any user may run: it stores what hardware the node has, if it can."""
+    """For a run that burns nothing, and so changes only the node's entry."""
 
-    close_timeout_s = 1.0
-
-    def __init__(self, store: Store) -> None:
-        super().__init__(f"the node's entry in {store.directory}", lambda message: None)
-        self._store = store
+    def __init__(self, store: Store, warn: Warn, close_timeout_s: float) -> None:
+        super().__init__(f"the node's entry in {store.directory}", warn)
+        self._store, self.close_timeout_s = store, close_timeout_s
 
     def conclude(self, conclusion: Conclusion, evidence: Evidence) -> None:
-        if evidence.node.parts:
+        if _has_news(conclusion.verdict, evidence):
             self.submit(_node_entry(self._store, conclusion.verdict, evidence))
 
 
@@ -83,8 +86,7 @@ class StateWriter(Sink):
         if points and evidence.cards is not None and not self._cards_entered:
             self._cards_entered = True
             self._attempt(partial(self._last_burns.enter_cards, evidence.cards))
-        stored = any(f.gpu_idx is None and f.code in node_faults.STORED for f in verdict.findings)
-        if evidence.node.parts or evidence.node.known.cards or stored:
+        if _has_news(verdict, evidence):
             self._attempt(_node_entry(self._store, verdict, evidence))
         for uuid, point in points:  # after all the verdicts, which matter more if time runs out
             self._attempt(partial(self._history.enter, uuid, point))

@@ -13,6 +13,7 @@ from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Conclusion, Verdict
 from gpu_fryer.records.events import Observation
+from gpu_fryer.records.network_events import RailTest
 
 # Warnings about a change. The others would be the same every night.
 _CHANGES = {Code.GPU_GONE, Code.DRIFTED, Code.NEW_ERRORS}
@@ -44,6 +45,10 @@ FORMATS = {
 }
 # For `status`, whose few events are all in its summary.
 SUMMARY_ONLY = Format(FORMATS["text"].closing)
+NETWORK_TEXT = Format(
+    SUMMARY_ONLY.closing,
+    lambda event: FORMATS["text"].live(event) if isinstance(event, RailTest) else b"",
+)
 
 
 def _if_wrong(conclusion: Conclusion, evidence: Evidence) -> bytes:

@@ -7,6 +7,7 @@ from textwrap import wrap
 
 from gpu_fryer.checks import FIGURES, SPECS
 from gpu_fryer.evidence.run import Evidence
+from gpu_fryer.output import network_text
 from gpu_fryer.output.text import drill_mark, drill_notice, figure, node_name, some, who
 from gpu_fryer.records.conclusions import (
     Conclusion,
@@ -80,6 +81,7 @@ def causes(findings: Iterable[Finding]) -> str:
 
 
 def context(conclusion: Conclusion, evidence: Evidence, width: int) -> Iterator[str]:
+    yield from network_text.lines(evidence.network)
     yield from _coverage(conclusion.verdict.gpus, width)
     for part, why in conclusion.verdict.not_checked.items():
         yield f"Not checked: {part} ({why})"

@@ -1,10 +1,11 @@
 """A run as the user asked for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from gpu_fryer.network.placement import Placement
 from gpu_fryer.planning.budget import MemoryRequest
 from gpu_fryer.processes.protocol import WorkerFault
 from gpu_fryer.records.events import Precision, Run
@@ -34,10 +35,14 @@ class Settings:
     host_root: Path
     hardware_root: Path | None
     """The same, but None for a simulated run that was given none."""
-    # The rest concern only a burn.
+    # These concern only a burn.
     precisions: Sequence[Precision] = ()
     allow_busy: bool = False
     skip_busy: bool = False
     memory: MemoryRequest = 0
     host_memory_bytes: int | None = None
     injections: Sequence[Injection] = ()
+    # And these only `network`.
+    placement: Placement = field(default_factory=Placement)
+    rails: Sequence[str] = ()
+    join_s: float = 0

@@ -20,6 +20,7 @@ from gpu_fryer.records.events import (
     WrongBytes,
     WrongResult,
 )
+from gpu_fryer.records.network_events import Rail, Transfer
 from gpu_fryer.records.node_events import HostEvent
 
 # A check's name stands for a bit that is flipped in that check.
@@ -201,6 +202,37 @@ class Finished(Tagged):
     """The last order has been carried out, and everything has been reported."""
 
 
+# With one rank of a network test: Hello; OpenRank -> Finished; StartRank -> StoreKey both ways,
+# RankDone.
+
+
+class OpenRank(Tagged):
+    gpu: Gpu | None
+    """None in simulation."""
+    rank: int
+    ranks: int
+    size_bytes: int
+    seconds: float
+    seed: int
+    environment: dict[str, str]
+    rail: Rail | None
+    """The one whose counter is read."""
+    host_root: str
+
+
+class StartRank(Tagged):
+    pass
+
+
+class StoreKey(Tagged):
+    key: str
+    value: bytes
+
+
+class RankDone(Tagged):
+    transfer: Transfer
+
+
 Message = (
     Failure
     | Attach
@@ -232,6 +264,10 @@ Message = (
     | Worked
     | Digest
     | WrongResult
+    | OpenRank
+    | StartRank
+    | StoreKey
+    | RankDone
     | Stop
     | Finished
 )

@@ -135,6 +135,9 @@ class Code(Enum):
     RAIL_SLOW = "RailSlow", "unhealthy", _CABLE
     RAIL_DROPPED = "RailDropped", "unhealthy", _CABLE
     RAIL_ERRORS = "RailErrors", "unhealthy", _CABLE
+    NETWORK_MISMATCH = "NetworkMismatch", "unhealthy", "Replace the rail's card, and test the host."
+    NETWORK_FAILED = "NetworkFailed", "unhealthy", _CABLE
+    SLOW_NETWORK = "SlowNetwork", "unhealthy", _CABLE
     HOST_MEMORY_ERRORS = (
         "HostMemoryErrors",
         "unhealthy",
@@ -265,6 +268,18 @@ class Code(Enum):
     NEVER_STARTED = "NeverStarted", "inconclusive", "Remove the cause, and sweep with --rerun."
     JOB_UNFINISHED = "JobUnfinished", "inconclusive", "Read the job's log, and sweep with --rerun."
     RAIL_NOT_READY = "RailNotReady", "inconclusive", "Wait a few minutes, and run again."
+    NETWORK_UNDECIDED = (
+        "NetworkUndecided",
+        "inconclusive",
+        "Run again with more nodes. If it fails on all of them, check the switch and NCCL's "
+        "settings.",
+    )
+    NETWORK_INCOMPLETE = "NetworkIncomplete", "inconclusive", "Remove the cause, and run again."
+    RAIL_BYPASSED = (
+        "RailBypassed",
+        "inconclusive",
+        "Check the routes and NCCL's settings. RDMA needs libibverbs and /dev/infiniband.",
+    )
     HOST_UNREADABLE = (
         "HostUnreadable",
         "inconclusive",
@@ -300,6 +315,9 @@ class Code(Enum):
         "warning",
         "Nothing, unless many different jobs crash on this GPU.",
     )
+    NO_GPU_DIRECT = "NoGpuDirect", "warning", "Load nvidia-peermem, or use a driver with DMA-BUF."
+    RAIL_UNPROVEN = "RailUnproven", "warning", "Give the run the host's network, or its /sys."
+    NODES_MISSING = "NodesMissing", "warning", "Find out why, and run again with those nodes."
     PEER_LINK_UNTESTED = (
         "PeerLinkUntested",
         "warning",

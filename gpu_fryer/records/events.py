@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 from gpu_fryer.records.base import PcieLink, Tagged
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.description import Description
+from gpu_fryer.records.network_events import NetworkEvent, NetworkPlace
 from gpu_fryer.records.node_events import HostEvent, KernelError
 
 SCHEMA = 1
@@ -39,7 +40,7 @@ class Run(Struct, kw_only=True):
     host: str
     started_at: str
     duration_s: Annotated[int, Meta(ge=0)]
-    """0 for `status`, which puts no load on the GPUs."""
+    """0 for `status` and `network`, which burn nothing."""
     checks: list[Check]
     named_checks: list[Check] = []
     """Those that `--checks` asked for, other than through `default`."""
@@ -62,6 +63,8 @@ class Run(Struct, kw_only=True):
     machine_id: str | None = None
     expect_gpus: int | None = None
     expect: Description | None = None
+    network: NetworkPlace | None = None
+    """Set for `gpu-fryer network`, which is like `status` with a test of the rails."""
     state_dir: str | None = None
     """Where it looked for standing faults, if it did."""
     node_options: list[str] = []
@@ -542,6 +545,7 @@ Observation = (
     | GpuPast
     | KnownNode
     | HostEvent
+    | NetworkEvent
     | Baseline
     | Incident
     | FaultSeen

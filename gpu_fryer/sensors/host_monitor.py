@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from gpu_fryer.checks import SPECS
 from gpu_fryer.errors import FindingError
+from gpu_fryer.evidence.node_tally import NodeTally
 from gpu_fryer.planning.settings import Settings
 from gpu_fryer.processes.children import ChildGone, ProcessTable
 from gpu_fryer.processes.protocol import ReadHost
@@ -33,6 +34,7 @@ class HostMonitor:
             self._reader = processes.spawn("gpu_fryer.sensors.host_reader")
             self._reader.send(self._order)
         self._asked = True
+        self.tally = NodeTally()
 
     async def watch(self) -> None:
         while self._reader:
@@ -49,6 +51,7 @@ class HostMonitor:
             try:
                 timeout_s = self._order.timeout_s + _SPARE_S
                 while isinstance(event := await reader.receive(timeout_s), HostEvent):
+                    self.tally.add(event, 0)
                     self._emit(event)
                 return
             except TimeoutError:

@@ -117,6 +117,11 @@ def nodes(names: str | None = None) -> dict[str, Node]:
     return found
 
 
+def address_of(node: str) -> str:
+    output = _call("sinfo", "--noheader", "--all", "--Node", f"--nodes={node}", "--format=%o")
+    return [*output.split(), node][0]
+
+
 def jobs(user: int) -> list[Listing]:
     """Slurm lists a finished job for five minutes, by default."""
     fields = ("JobID:", "Name:", "ReqNodes:", "State:", "exit_code:", "NodeList:", "Reason:")

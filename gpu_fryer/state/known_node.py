@@ -39,7 +39,11 @@ class NodeState:
     def __init__(self, store: Store, run: Run, listed: Listed | None) -> None:
         self._store, self._machine_id = store, run.machine_id
         self._cards = {sysfs_address(address): uuid for uuid, address in (listed or {}).items()}
-        self.name = self._find(PREFIX + run.host)
+        # All simulated nodes have the same cards, and those of a test cluster the same host.
+        alike = run.simulated and "--nvml-lib-path" not in run.node_options
+        self.name = (
+            PREFIX + (run.slurm_node or run.host) if alike else self._find(PREFIX + run.host)
+        )
 
     def _find(self, by_host: str) -> str:
         try:

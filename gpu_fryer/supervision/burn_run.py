@@ -12,20 +12,18 @@ from gpu_fryer.records.events import Idle, Incident
 from gpu_fryer.supervision.memory_watch import MemoryWatch
 from gpu_fryer.supervision.monitors import Monitors
 from gpu_fryer.supervision.occupancy import require_free_node
-from gpu_fryer.supervision.run_body import RunBody
+from gpu_fryer.supervision.run_body import ONE_THREAD, RunBody
 from gpu_fryer.supervision.timeline import run_load
 from gpu_fryer.supervision.worker_pool import WorkerPool
 from gpu_fryer.supervision.worker_supervisor import RunContext
 
-# A thread pool does not survive a fork, and a worker has no use for one.
-_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 # How long workers get for their last checks when the run is cut short.
 _STOP_WAIT_S = 2.0
 
 
 def worker_environment() -> dict[str, str]:
     of_checks = {name: value for spec in SPECS.values() for name, value in spec.environment.items()}
-    merged = {**os.environ, **_ONE_THREAD, **of_checks}
+    merged = {**os.environ, **ONE_THREAD, **of_checks}
     return {name: value for name, value in merged.items() if value is not None}
 
 

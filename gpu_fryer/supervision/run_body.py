@@ -1,4 +1,4 @@
-"""A run that the supervisor executes (a burn or a status check), and its concurrent tasks."""
+"""A run that the supervisor executes (a burn, `status` or `network`), and its concurrent tasks."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -12,6 +12,9 @@ from gpu_fryer.records.events import DetectedGpus, Incident, Observation
 from gpu_fryer.sensors.host_monitor import HostMonitor
 from gpu_fryer.supervision.inventory import Inventory, take_inventory
 from gpu_fryer.supervision.stored_state import emit_stored_state
+
+# A thread pool does not survive a fork, and a worker has no use for one.
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
 class RunTasks:

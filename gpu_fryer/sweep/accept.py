@@ -22,20 +22,12 @@ from gpu_fryer.state.clearing import user_name
 from gpu_fryer.sweep import outcome, planning, submission
 from gpu_fryer.sweep.directory import SweepDirectory
 from gpu_fryer.sweep.launcher import Launcher
-from gpu_fryer.sweep.progress import SweepProgress
-from gpu_fryer.sweep.sweep_state import Job, Request
+from gpu_fryer.sweep.progress import OnlyNotes
+from gpu_fryer.sweep.sweep_state import Request
 
 _SETTINGS = "GPU_FRYER_HOOK_SETTINGS"
 # A job may have to wait for an Epilog's burn, and Slurm keeps a reservation until that has ended.
 _CLEARING_WAIT_S, _RELEASE_WAIT_S = 300, 120
-
-
-class _OnlyNotes(SweepProgress):
-    """For the jobs that clear faults."""
-
-    def progress(self, jobs: Sequence[Job]) -> None: ...
-
-    def finished(self, row: NodeRow) -> None: ...
 
 
 class Acceptance:
@@ -129,7 +121,7 @@ class Acceptance:
         )
         path = self._out / f".clearing-{os.urandom(3).hex()}"
         directory = planning.start(path, nodes, request, slurm.nodes())
-        Launcher(directory, _OnlyNotes(json=False, redraws=False)).run()
+        Launcher(directory, OnlyNotes(json=False, redraws=False)).run()
         for job in directory.state.jobs:
             for line in tail_of(directory.log_of(job)) if job.state == "COMPLETED" else ():
                 self._note(f"{job.node}: {line.removeprefix(REASON_PREFIX)}")

@@ -67,6 +67,12 @@ class SweepDirectory:
     def log_of(self, job: Job) -> Path:
         return self.logs / f"{job.node}.{job.attempt}.log"
 
+    @property
+    def network_path(self) -> Path:
+        """A sweep of its own, for the network test. A rerun of any node needs a new one."""
+        attempts = sum(job.attempt - 1 for job in self.state.jobs)
+        return self.path / f"network.{attempts + 1}"
+
     def refresh(self) -> None:
         """NFS remembers that a file was absent, until it reads the directory anew."""
         for directory in (self.records, self.logs):

@@ -7,13 +7,13 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from gpu_fryer.fleet import files
-from gpu_fryer.fleet.rows import JobFacts, NodeRow
+from gpu_fryer.fleet.rows import NETWORK, JobFacts, NodeRow
 from gpu_fryer.fleet.superseding import not_superseded
 from gpu_fryer.logs.tails import tail_of
 from gpu_fryer.output.one_line import fault_line
 from gpu_fryer.processes import signal_name
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.conclusions import EXIT_CODES, status_of
+from gpu_fryer.records.conclusions import EXIT_CODES, Finding, status_of
 from gpu_fryer.sweep.directory import SweepDirectory
 from gpu_fryer.sweep.sweep_state import FORGOTTEN, Job
 
@@ -106,3 +106,42 @@ def without_standing_faults(row: NodeRow) -> NodeRow:
         return row
     gpus = [replace(gpu, status="healthy") for gpu in row.gpus]
     return replace(row, status="healthy", findings=findings, gpus=gpus)
+
+
+def can_test_its_rails(row: NodeRow) -> bool:
+    """Also if a fault stands, which that test may clear."""
+    return without_standing_faults(row).status == "healthy"
+
+
+def with_network(directory: SweepDirectory, rows: Sequence[NodeRow]) -> list[NodeRow]:
+    """Each row, with what its node's network test has added."""
+    if not directory.state.request.network:
+        return list(rows)
+    tested = {}
+    if SweepDirectory.holds_a_sweep(directory.network_path):
+        tested = {row.node: row for row in rows_of(SweepDirectory.open(directory.network_path))}
+    accepted = {job.node for job in directory.state.jobs if job.accepted}
+
+    def merged(row: NodeRow) -> NodeRow:
+        if not (test := tested.get(row.node)):
+            row, what = replace(row), "its rails have not been tested"
+            return row.find(Code.NETWORK_INCOMPLETE, what) if can_test_its_rails(row) else row
+        # The later run knows which of the node's own faults still stand.
+        kept = [
+            f
+            for f in row.findings
+            if not (is_whole(test) and f.code is Code.FAILED_EARLIER and f.check == "node")
+        ]
+        known = {(f.gpu_idx, f.code) for f in kept}
+        findings = [*kept, *(f for f in test.findings if (f.gpu_idx, f.code) not in known)]
+        row = replace(
+            row,
+            status=status_of(findings),
+            findings=sorted(findings, key=Finding.rank),
+            tested=[*row.tested, NETWORK],
+            all_reduce_gbps=test.all_reduce_gbps,
+            last_lines=row.last_lines or test.last_lines,
+        )
+        return without_standing_faults(row) if row.node in accepted else row
+
+    return list(map(merged, rows))

@@ -103,7 +103,10 @@ def resume(
 
 def _renew(directory: SweepDirectory) -> None:
     """Give each node that has ended without a pass another job. Its earlier files stay."""
-    rows = {row.node: row for row in view(outcome.rows_of(directory)).rows}
+    rows = {
+        row.node: row
+        for row in outcome.with_network(directory, view(outcome.rows_of(directory)).rows)
+    }
     directory.state.jobs = [
         Job(node=job.node, attempt=job.attempt + 1, earlier_fault=outcome.fault_of(rows[job.node]))
         if job.over and rows[job.node].status != "healthy"

@@ -75,3 +75,11 @@ class SweepProgress:
 
     def close(self) -> None:
         self._write(2, _ERASE_LINE * self._redraws)
+
+
+class OnlyNotes(SweepProgress):
+    """For the jobs that follow the burns."""
+
+    def progress(self, jobs: Sequence[Job]) -> None: ...
+
+    def finished(self, row: NodeRow) -> None: ...

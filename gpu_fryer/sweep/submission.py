@@ -101,6 +101,7 @@ def script(directory: SweepDirectory, job: Job, node: Node) -> str:
         arguments = f"$expect {arguments}"
 
     command = request.command or "gpu-fryer"
+    arguments = f"{request.subcommand} {arguments}" if request.subcommand else arguments
     if request.image:
         return "\n".join([*lines, *_in_the_image(directory, command, arguments), ""])
     if not request.command:

@@ -26,6 +26,13 @@ class Request(Struct, kw_only=True):
     paths: dict[str, str] = {}
     """By option, what the burn writes to besides its record. An image needs these mounted."""
     expect: Description | None = None
+    node_options: list[str] = []
+    """Those of the burn's options that find the node's GPUs and state."""
+    network: bool = False
+    """Whether the nodes that pass then test their rails."""
+    rails: list[str] = []
+    subcommand: str | None = None
+    """For jobs that run another command than the burn."""
     partition: str | None = None
     reservation: str | None = None
     account: str | None = None

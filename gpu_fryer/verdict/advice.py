@@ -11,6 +11,7 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding
 from gpu_fryer.records.events import DEFAULT_TOLERANCE, Run, Scope
 from gpu_fryer.units import MIB
+from gpu_fryer.verdict import network_rules
 from gpu_fryer.verdict.node_faults import STORED
 from gpu_fryer.verdict.standing_faults import Standing, widest
 
@@ -18,6 +19,7 @@ from gpu_fryer.verdict.standing_faults import Standing, widest
 _DEFAULT_MEMORY_COVERS = 0.92
 # Findings about something that the node had in an earlier run.
 _MAY_BE_INTENDED = {Code.FAILED_EARLIER, Code.GPU_LEFT_THE_BUS, Code.RAIL_DOWN}
+_OF_THE_NETWORK = {code.value for code in network_rules.CODES}
 _ACTIONS = {code.value: code.action for code in Code}
 
 
@@ -39,9 +41,15 @@ def advise(
             gpu = evidence.gpus[min(evidence.gpus) if index is None else index]
             if earlier:
                 finding.action = _ACTIONS.get(faults[0].code, finding.action)
-            _add_command(
-                finding, gpu, widest(faults), index is not None and standing[0].must_be_replaced
-            )
+            if of_a_burn := [fault for fault in faults if fault.code not in _OF_THE_NETWORK]:
+                must_be_replaced = index is not None and standing[0].must_be_replaced
+                _add_command(finding, gpu, widest(of_a_burn), must_be_replaced)
+            if len(of_a_burn) < len(faults):
+                finding.command = finding.command or "gpu-fryer network"
+                finding.action += (
+                    " After the repair, gpu-fryer network must pass on that rail. If the rail is "
+                    f"gone, run: {_clear_command(evidence.run, '--node', 'removed')}"
+                )
         elif finding.code is Code.EARLIER_XID and index is not None:
             finding.command = shlex.join(["gpu-fryer", "60", *evidence.run.node_options])
             finding.action += f" A pass of this also clears it: {finding.command}"

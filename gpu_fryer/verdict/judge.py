@@ -19,7 +19,14 @@ from gpu_fryer.records.conclusions import (
     status_of,
 )
 from gpu_fryer.records.events import Check, Incident, Run
-from gpu_fryer.verdict import advice, common_rules, expectation, node_faults, standing_faults
+from gpu_fryer.verdict import (
+    advice,
+    common_rules,
+    expectation,
+    network_rules,
+    node_faults,
+    standing_faults,
+)
 from gpu_fryer.verdict.coverage import coverage, shortfall
 from gpu_fryer.verdict.results import results
 
@@ -93,6 +100,12 @@ def _apply_rules(evidence: Evidence, run: Run) -> Iterator[Incident]:
     selected = [spec for spec in SPECS.values() if spec.name in names]
     found = [each for spec in selected for rule in spec.node_rules for each in rule(evidence)]
     found += expectation.differences(evidence, run)
+    if run.network:
+        stopped = (
+            not evidence.ended
+            or status_of(kept[0] for kept in evidence.incidents.values()) != "healthy"
+        )
+        found += network_rules.incidents(evidence.network, run.network.node_count == 1, stopped)
     rules: list[tuple[Check | None, GpuRule]] = [
         *((spec.name, rule) for spec in selected for rule in spec.rules),
         *((None, rule) for spec in SPECS.values() for rule in spec.rules_of_every_run),

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gpu_fryer.checks import node_kernel_log
 from gpu_fryer.checks.node import part_needed
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding, status_of
-from gpu_fryer.records.events import Incident, KnownNode, Scope
+from gpu_fryer.records.events import Incident, KnownNode, Scope, StandingFault
 from gpu_fryer.records.node_events import KernelError, sysfs_address
+from gpu_fryer.verdict import network_rules
 from gpu_fryer.verdict.standing_faults import (
     Outcome,
     Standing,
@@ -23,6 +24,7 @@ from gpu_fryer.verdict.standing_faults import (
 
 # Only a test shows these. The node check's other findings last, and every run sees them again.
 STORED = {
+    *network_rules.CODES,
     *(Code.PEER_LINK_MISMATCH, Code.PEER_LINK_FAILED, Code.SLOW_PEER_LINK),
     *(Code.RAIL_DROPPED, Code.RAIL_ERRORS, Code.PCIE_ERRORS),
     *(Code.HOST_MEMORY_ERRORS, Code.FATAL_SXID),
@@ -42,7 +44,7 @@ def _passed_gpus(found: Findings, evidence: Evidence) -> list[int]:
 
 
 def _outcome(found: Findings, evidence: Evidence) -> Outcome | None:
-    if not evidence.run or not evidence.run.duration_s:
+    if not evidence.run or not (evidence.run.duration_s or evidence.run.network):
         return None
     gpus = [gpu for gpu in evidence.gpus.values() if gpu.setup]
     own = [each for each in found if not each.code.is_of_earlier_runs]
@@ -61,13 +63,26 @@ def _outcome(found: Findings, evidence: Evidence) -> Outcome | None:
         fault_of(each, replace(scope, tested=[*checks, *part_needed(each)]), evidence)
         for each in stored
     ]
+    if evidence.run.network:  # only the rails that were tested count, and not for how long
+        scope = Scope(tested=evidence.network.rails("passed", "not repeated"), memory_bytes=0)
+        needed = evidence.network.rails("faulty")
+        faults = [
+            StandingFault(
+                **asdict(replace(scope, tested=needed)),
+                code=f.code,
+                message=f.message,
+                run=f.run,
+                of_the_node=True,
+            )
+            for f in faults
+        ]
     return Outcome(evidence.run.name, evidence.ended, status_of(own), scope, faults)
 
 
 def standing_after(found: Findings, evidence: Evidence) -> Standing:
     known, run = evidence.node.known, evidence.run
     before = Standing(known.faults, [])
-    stores = run and run.stores_faults and not known.read_only
+    stores = run and (run.stores_faults or (run.network and run.state_dir)) and not known.read_only
     return after(before, outcome) if stores and (outcome := _outcome(found, evidence)) else before
 
 

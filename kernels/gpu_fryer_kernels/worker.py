@@ -14,6 +14,7 @@ from gpu_fryer.processes.protocol import (
     Finished,
     InjectFault,
     Open,
+    OpenRank,
     PauseBurn,
     Prepare,
     Ready,
@@ -22,6 +23,7 @@ from gpu_fryer.processes.protocol import (
     Stop,
 )
 from gpu_fryer.records.events import CheckResult
+from gpu_fryer_kernels import network_rank
 from gpu_fryer_kernels.checks import CHECKS
 from gpu_fryer_kernels.context import CheckContext
 from gpu_fryer_kernels.devices.base import DeviceEvent
@@ -32,15 +34,18 @@ from gpu_fryer_kernels.reporter import HEARTBEAT_S, Reporter
 
 
 def serve(channel: ParentChannel) -> None:
-    order, context = channel.expect(Open), None
+    order, context = channel.receive(), None
     try:
+        if isinstance(order, OpenRank):
+            return network_rank.serve(channel, order)
+        assert isinstance(order, Open), order
         device = SimulatedDevice(order.model) if order.model else CudaDevice(order)
         channel.send(device.facts)
         context = CheckContext(
             device, channel.expect(Prepare), Reporter(channel.send, order.gpu.index)
         )
         channel.send(Ready(context.setup))
-        WorkerLoop(channel, context).run()
+        return WorkerLoop(channel, context).run()
     except (RuntimeError, AssertionError) as error:  # a CPU build of torch raises the latter
         if code := classify(str(error), under_load=context is not None):
             raise FindingError(code, str(error).strip().splitlines()[0]) from error

@@ -1,5 +1,6 @@
 """The fleet view as lines. The page shows the same cells."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpu_fryer.checks import FIGURES
@@ -74,6 +75,11 @@ def remarks(fleet: Summary) -> Iterator[str]:
         yield f"Passed over, as no records: {some(fleet.passed_over, _MAX_NAMED)}"
 
 
+def all_reduces(rows: Sequence[NodeRow]) -> Iterator[str]:
+    for gbps, count in Counter(row.all_reduce_gbps for row in rows if row.all_reduce_gbps).items():
+        yield f"All-reduce over {count} nodes: bus bandwidth {gbps:.3g} GB/s"
+
+
 def sources(row: NodeRow) -> Iterator[str]:
     if row.record:
         yield f"Record: {row.record}" + (f" ({row.started_at})" if row.started_at else "")
@@ -104,6 +110,7 @@ def lines(fleet: Fleet) -> Iterator[str]:
     yield ""
     yield from _table([HEADINGS, *map(cells, fleet.rows)], left_columns=2)
     yield NOTE
+    yield from all_reduces(fleet.rows)
     for model in fleet.models:
         yield ""
         spreads = (

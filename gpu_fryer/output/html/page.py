@@ -10,7 +10,7 @@ from pathlib import Path
 from gpu_fryer.checks import FIGURES
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.files import replace_file
-from gpu_fryer.output import summary, text
+from gpu_fryer.output import network_text, summary, text
 from gpu_fryer.output.html import vendor
 from gpu_fryer.output.html.series import Series
 from gpu_fryer.output.html.template import fill
@@ -79,6 +79,7 @@ def render(conclusion: Conclusion, evidence: Evidence, series: Series | None) ->
         other_kernel_lines=vendor.kernel_lines(evidence, None),
         best_peer_gbps=max(peer_gbps, default=any(g.peers for g in evidence.gpus.values())),
         peer_trouble=_peer_trouble,
+        network_lines=list(network_text.lines(evidence.network)),
         figures=FIGURES,
         figure_cells=summary.figure_cells,
     )

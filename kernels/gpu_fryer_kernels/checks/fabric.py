@@ -16,13 +16,12 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import CheckResult
 from gpu_fryer.units import MIB
 from gpu_fryer_kernels.context import CheckContext
+from gpu_fryer_kernels.known_sum import KnownSum, bus_bytes
 from gpu_fryer_kernels.meter import Meter
-from gpu_fryer_kernels.mismatch import first_wrong_word
 
 # The same on every rank, so three of these must fit the smallest arena.
 _SIZE_BYTES = 240 * MIB
 _MIN_REDUCTIONS = 4
-_SCRAMBLE = 0x2545F491
 
 
 def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
@@ -41,12 +40,13 @@ def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator
 
 def _reduce(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
     device, ranks = context.device, order.ranks
-    base, data, expected = (
-        context.arena[: 3 * _SIZE_BYTES // device.scale**2].view(torch.int32).chunk(3)
+    memory = context.arena[: 3 * _SIZE_BYTES // device.scale**2].view(torch.int32).view(3, -1)
+    data = memory[0]
+    known, sent_bytes, meter = (
+        KnownSum(memory[1:], order.rank, ranks),
+        bus_bytes(_SIZE_BYTES, ranks),
+        Meter(),
     )
-    torch.arange(len(base), out=base).mul_(_SCRAMBLE)
-    # What each rank sends in a ring all-reduce, which is how bus bandwidth is defined.
-    bus_bytes, meter = _SIZE_BYTES * 2 * (ranks - 1) // ranks, Meter()
     deadline = time.monotonic() + order.seconds
     while True:
         go_on = result.checked < _MIN_REDUCTIONS or time.monotonic() < deadline
@@ -54,19 +54,18 @@ def _reduce(context: CheckContext, order: RunCheck, result: CheckResult) -> Iter
         dist.all_reduce(all_go_on, dist.ReduceOp.MIN)
         if not all_go_on:
             break
-        salt = (order.seed + result.checked) % 2**16
-        torch.mul(base, order.rank + 1, out=data).add_(salt)
-        torch.mul(base, ranks * (ranks + 1) // 2, out=expected).add_(ranks * salt)
+        known.part(data, order.seed + result.checked)
         start = device.record_event()
         dist.all_reduce(data)
-        device.moved(bus_bytes, "fabric")
+        device.moved(sent_bytes, "fabric")
         end = device.record_event()
         context.injector.corrupt("fabric", data)
         end.wait()
-        meter.add(bus_bytes, end.seconds_since(start))
+        meter.add(sent_bytes, end.seconds_since(start))
 
+        word = known.first_wrong(data, order.seed + result.checked)
         result.checked += 1
-        if word := first_wrong_word(expected, data):
+        if word:
             result.wrong += 1
             context.reporter.wrong_word("fabric", order.seed, "the sum", word)
         yield

@@ -1,0 +1,110 @@
+"""One rank of a network test: all-reduces with every byte checked.
+
+torch's own store would open a second port, so the ranks' keys go through the supervisors.
+"""
+
+import itertools
+import os
+import statistics
+import threading
+import time
+from collections.abc import Iterator
+
+import torch
+import torch.distributed as dist
+
+from gpu_fryer.host.traffic import sent_bytes
+from gpu_fryer.nvidia.cuda_errors import is_own_fault
+from gpu_fryer.processes.channel import ParentChannel
+from gpu_fryer.processes.protocol import Finished, Open, OpenRank, RankDone, StartRank, StoreKey
+from gpu_fryer.records.network_events import MAX_TEXT_CHARS, Transfer
+from gpu_fryer_kernels.devices.cuda import CudaDevice
+from gpu_fryer_kernels.known_sum import KnownSum, bus_bytes
+
+_MIN_STEPS, _MAX_STEPS = 3, 4096
+_POLL_S = 0.01
+
+
+def _relay_keys(channel: ParentChannel, store: dist.Store, known: set[str]) -> None:
+    while True:
+        for key in set(store.list_keys()) - known:
+            known.add(key)
+            channel.send(StoreKey(key, store.get(key)))
+        while channel.has_message(_POLL_S):
+            _take_key(channel.expect(StoreKey), store, known)
+
+
+def _take_key(message: StoreKey, store: dist.Store, known: set[str]) -> None:
+    known.add(message.key)
+    store.set(message.key, message.value)  # type: ignore[arg-type]
+
+
+class Exchange:
+    """The next all-reduce is already running while the last one is checked."""
+
+    def __init__(self, place: torch.device, order: OpenRank) -> None:
+        memory = torch.empty(4, order.size_bytes // 4, dtype=torch.int32, device=place)
+        self._buffers, self._order = memory[:2], order
+        self._known = KnownSum(memory[2:], order.rank, order.ranks)
+        self._result = Transfer(ending="passed")
+
+    def _steps(self, first: int, count: int) -> Iterator[float]:
+        """The time at the start, and after each step's check."""
+
+        def filled(step: int) -> torch.Tensor:
+            return self._known.part(self._buffers[step % 2], self._order.seed + step)
+
+        work = dist.all_reduce(filled(first), async_op=True)
+        yield time.monotonic()
+        for step in range(first, first + count):
+            following = filled(step + 1) if step + 1 < first + count else None
+            work.wait()
+            if following is not None:
+                work = dist.all_reduce(following, async_op=True)
+            self._check(step)
+            yield time.monotonic()
+
+    def _check(self, step: int) -> None:
+        result, seed = self._result, self._order.seed + step
+        result.checked_bytes += self._order.size_bytes
+        word = self._known.first_wrong(self._buffers[step % 2], seed)
+        if word and result.ending == "passed":
+            what = f"expected {word.expected_bits}, got {word.actual_bits}"
+            result.ending, result.detail = "wrong", f"seed {seed}, offset {word.offset:#x}: {what}"
+
+    def run(self) -> Transfer:
+        order = self._order
+        _, connected, second = self._steps(0, 2)
+        wanted = min(max(int(order.seconds / (second - connected)), _MIN_STEPS), _MAX_STEPS)
+        dist.all_reduce(
+            count := torch.tensor([wanted], device=self._buffers.device), dist.ReduceOp.MIN
+        )
+        moments = list(self._steps(2, min(max(int(count), _MIN_STEPS), _MAX_STEPS)))
+        step_s = statistics.median(end - start for start, end in itertools.pairwise(moments))
+        self._result.bytes_per_s = bus_bytes(order.size_bytes, order.ranks) / step_s
+        return self._result
+
+
+def serve(channel: ParentChannel, order: OpenRank) -> None:
+    os.environ.update(order.environment)
+    place = CudaDevice(Open(order.gpu, None, [])).place if order.gpu else torch.device("cpu")
+    exchange, store, known = Exchange(place, order), dist.HashStore(), set[str]()
+    before = sent_bytes(order.rail, order.host_root) if order.rail else None
+    channel.send(Finished())
+    while not isinstance(message := channel.receive(), StartRank):
+        assert isinstance(message, StoreKey), message
+        _take_key(message, store, known)
+    threading.Thread(target=_relay_keys, args=(channel, store, known), daemon=True).start()
+    try:
+        backend = "nccl" if order.gpu else "gloo"
+        dist.init_process_group(backend, store=store, rank=order.rank, world_size=order.ranks)
+        transfer = exchange.run()
+    except RuntimeError as error:
+        if is_own_fault(str(error)):
+            raise
+        transfer = Transfer(ending="failed", detail=" ".join(str(error).split())[:MAX_TEXT_CHARS])
+    after = sent_bytes(order.rail, order.host_root) if order.rail else None
+    if before is not None and after is not None and after >= before:
+        transfer.carried_bytes = after - before
+    channel.send(RankDone(transfer))
+    threading.Event().wait()  # its partner may still be reading, so the supervisor ends it
