@@ -145,8 +145,9 @@ class Coordinator:
             for place in range(its.ranks or 1)
         ]
         (transfers,) = await self._run_groups([ends], all_rails=True)
+        result = AllReduce(len(nodes), len(ends), _together(transfers))
         for member in nodes:
-            member.connection.send(AllReduce(len(nodes), len(ends), _together(transfers)))
+            member.connection.send(result)
 
     async def _run_groups(self, groups: list[list[_End]], all_rails: bool) -> list[list[Transfer]]:
         """Each is an all-reduce of its own, and they all run at once."""
