@@ -6,16 +6,18 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 
 import click
+import pynvml
 
 import reading
 from observing import Observed, observe
 
 MIB = 1 << 20
-PARTS = ("footprint", "short-runs", "bitflips", "speed", "screen", "reading")
+PARTS = ("footprint", "short-runs", "bitflips", "speed", "all-checks", "screen", "reading")
 
 
 def row(measure: str, value: str, target: str = "") -> None:
@@ -55,7 +57,7 @@ def peer(binary: Path, seconds: int, checked_flops: float) -> None:
     row("gpu-burn, wall time beyond DURATION", f"{time.monotonic() - started - seconds:.1f} s")
     rates = [float(rate) * 1e9 for rate in re.findall(r"\((\d+) Gflop/s\)", output)]
     flops = fmean(rates[len(rates) // 2 :])
-    row("Against gpu-burn -tc", f"{checked_flops / flops:.2f}x {flops / 1e12:.1f} TFLOPS", "1.9x")
+    row("Against gpu-burn -tc", f"{checked_flops / flops:.2f}x {flops / 1e12:.1f} TFLOPS", "2.0x")
     # It checks one FP32 matrix of 8192 squared for each product.
     its_rate = flops / (2 * 8192**3) * 4 * 8192**2
     ours = rate(observe(10, "--gpus", "0"), "memory", "checked")
@@ -86,6 +88,45 @@ def short_runs(count: int, flags: list[str], on_a_gpu: bool) -> None:
     for name, bare in json.loads(bare_torch("bare_copy.py", runs[0])).items():
         ours = fmean(rate(run, "host-link", name) for run in runs)
         row(f"Copies, {name}", f"{ours / bare:.1%} of a bare {bare / 1e9:.1f} GB/s", "95%")
+
+
+def all_checks(count: int, flags: list[str]) -> None:
+    """What the checks that are not yet defaults need to show."""
+    every = [*flags, "--gpus", "0", "--checks", "default,march,sm,training"]
+    runs = [observe(10, *every) for _ in range(count)]
+    clean = sum(not run.first("verdict")[1]["findings"] for run in runs)
+    row("`gpu-fryer 10` with march, sm and training", f"{clean} of {count} with no finding", "all")
+    seen = observe(60, *every)
+    row(
+        "The same for 60 s",
+        f"a verdict after {seen.first('verdict')[0] - seen.started:.1f} s",
+        "63.5 s",
+    )
+    row("SMs reached", str(seen.result["checks"]["sm"]["sms_reached"]), "all")
+    if flags:
+        return
+    for name, target in (("rewritten", 1450), ("read", 2900)):
+        row(
+            f"Word by word, {name}",
+            f"{rate(seen, 'march', name) / 1e9:.0f} GB/s",
+            f"{target} on an H100",
+        )
+    row("GPU busy during training", f"{busy_percent():.0f}%", "90%")
+
+
+def busy_percent() -> float:
+    """By NVML's utilisation, from the tenth second on."""
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(observe, 30, "--gpus", "0", "--checks", "training")
+        pynvml.nvmlInit()
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(n) for n in range(pynvml.nvmlDeviceGetCount())]
+        time.sleep(10)
+        readings = []
+        for _ in range(150):
+            readings.append(max(pynvml.nvmlDeviceGetUtilizationRates(h).gpu for h in handles))
+            time.sleep(0.1)
+        running.result()
+    return fmean(readings)
 
 
 def footprint(flags: list[str]) -> None:
@@ -135,10 +176,12 @@ def main(seconds: int, only: tuple[str, ...], gpu_burn: Path | None, simulate: i
     if "bitflips" in parts:
         bitflips(5, flags)
     if "speed" in parts and not simulate:
-        checked_flops = speed("bf16", seconds, share=98, tflops=680)
+        checked_flops = speed("bf16", seconds, share=99, tflops=680)
         if gpu_burn:
             peer(gpu_burn, seconds, checked_flops)
-        speed("fp8", seconds, share=97, tflops=1300)
+        speed("fp8", seconds, share=99, tflops=1300)
+    if "all-checks" in parts:
+        all_checks(10, flags)
     for part, rows in (("screen", reading.screen(seconds, flags)), ("reading", reading.reading())):
         for cells in rows if part in parts else []:
             row(*cells)

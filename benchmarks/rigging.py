@@ -23,12 +23,14 @@ class _Unpaced(SimulatedDevice):
         pass
 
 
-def context_on(uuid: str | None, send: Callable[[Message], None]) -> CheckContext:
+def context_on(
+    uuid: str | None, send: Callable[[Message], None], budget_bytes: int = 0
+) -> CheckContext:
     torch.set_num_threads(1)
     if uuid:
         device = CudaDevice(Open(Gpu(index=0, uuid=uuid.removeprefix("GPU-")), None, []))
     else:
         card = SimulatedCard(0).card
         device = _Unpaced(model_of(card.gpu, card.capability))
-    budget_bytes = int(device.facts.free_bytes * 0.9)
+    budget_bytes = budget_bytes or int(device.facts.free_bytes * 0.9)
     return CheckContext(device, Prepare(budget_bytes, [], seed=0), Reporter(send, 0))

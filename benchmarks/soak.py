@@ -28,9 +28,10 @@ def anonymous_mib(pid: int) -> float:
     "--minutes", type=click.IntRange(min=3), help="The default is 8 on a GPU, and 30 simulated."
 )
 @click.option("--simulate", type=int, help="Use N simulated GPUs.")
-def main(minutes: int | None, simulate: int | None) -> None:
+@click.option("--checks", default="default", show_default=True, help="As for the burn.")
+def main(minutes: int | None, simulate: int | None, checks: str) -> None:
     seconds = 60 * (minutes or (30 if simulate else 8))
-    flags = ["--simulate", str(simulate)] if simulate else []
+    flags = ["--checks", checks, *(["--simulate", str(simulate)] if simulate else [])]
     workers, sizes = set(), defaultdict(list)
     with tempfile.TemporaryDirectory() as state:
         line = [sys.executable, "-m", "gpu_fryer", str(seconds), "--json", "--state-dir", state]

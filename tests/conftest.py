@@ -32,6 +32,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path, request):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in list(os.environ):
         if name.startswith(("GPU_FRYER_", "SLURM", "SBATCH_")):
             monkeypatch.delenv(name)

@@ -3,7 +3,7 @@
 import torch
 
 from gpu_fryer.processes.protocol import Prepare, RunCheck
-from gpu_fryer.records.events import CheckResult, Digest, Gpu, Work, WrongBytes, WrongResult
+from gpu_fryer.records.events import CheckResult, Digest, Gpu, Work, Wrong
 from gpu_fryer.sensors.simulated import model_of
 from gpu_fryer.units import GIB
 from gpu_fryer_kernels.checks import CHECKS
@@ -42,7 +42,7 @@ class Rig:
 
     @property
     def mismatches(self):
-        return [each for each in self.sent if isinstance(each, WrongResult | WrongBytes)]
+        return [each for each in self.sent if isinstance(each, Wrong)]
 
     @property
     def digests(self):

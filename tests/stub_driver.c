@@ -224,3 +224,18 @@ int cuIpcGetMemHandle(struct handle *out, u64 base) { out->words[7] = base; retu
 int cuIpcOpenMemHandle_v2(u64 *out, struct handle handle, unsigned flags) { return (*out = handle.words[7]) && flags == 1 ? OK : 217; }
 int cuIpcCloseMemHandle(u64 base) { return OK; }
 int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, void *stream) { memcpy(to, from, size); return OK; }
+
+// A module is its cubin. A launch is written to $STUB_DRIVER/launches.
+int cuModuleLoadData(const char **out, const char *image) { *out = image; return memcmp(image, "\177ELF", 4) ? 200 : OK; }
+int cuModuleGetFunction(char **out, const char *module, const char *name) { *out = strdup(name); return OK; }
+int cuFuncSetAttribute(char *function, int attribute, int value) { return attribute == 8 && value <= 49152 ? OK : 1; }
+int cuLaunchKernel(char *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned ty, unsigned tz,
+                   unsigned shared_bytes, void *stream, long **parameters, void **extra) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/launches", getenv("STUB_DRIVER"));
+    FILE *file = fopen(path, "a");
+    fprintf(file, "%s %u %u", function, x * y * z, threads * ty * tz);
+    for (int i = 0; i < (strcmp(function, "march") ? 6 : 9); i++) fprintf(file, " %ld", *parameters[i]);
+    fputc('\n', file);
+    return fclose(file) || extra;
+}

@@ -101,6 +101,7 @@ def test_the_digest_follows_the_seed():
     assert digests[0] == digests[1] != digests[2]
 
 
+@pytest.mark.slow
 def test_a_slow_gpu_gets_shorter_products():
     load = Rig(Faulty(tflops=10)).load
     assert load.product_s <= 0.2

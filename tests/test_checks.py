@@ -111,9 +111,8 @@ def test_the_shortest_run_does_each_default_check_once_and_the_burn_keeps_its_fi
         ran = [each["check"] for each in done.of_type("check", gpu_idx=gpu["gpu_idx"])]
         assert ran == ["arithmetic", "memory", "host-link", "peer-link"]
         assert set(DEFAULT_CHECKS) - set(gpu["checked"]) == {"node"}
-        assert gpu["not_run"] == ["node", "fabric", "pulse"] and gpu["unsupported"] == [
-            "retired pages"
-        ]
+        assert gpu["not_run"] == ["node", "fabric", "pulse", "march", "sm", "training"]
+        assert gpu["unsupported"] == ["retired pages"]
         assert result["memory_share"] > 0.85
         assert result["burn_result"]["flops_min"] == pytest.approx(682e12, rel=0.02)
     assert not any(gpu["check"] for line in done.of_type("progress")[:6] for gpu in line["gpus"])
@@ -131,7 +130,7 @@ def test_a_fault_in_each_check_is_caught_by_that_check_on_that_gpu_alone(burn):
         "xid": "FatalXid",
     }
     injector = [f"--inject={index}:{fault}@1" for index, fault in enumerate(caught)]
-    done = burn(10, "--simulate", 8, "--checks", "all", *injector).finish()
+    done = burn(10, "--simulate", 8, "--checks", "default,fabric,pulse", *injector).finish()
     assert [(f["gpu_idx"], f["code"], f["check"]) for f in done.verdict["findings"]] == [
         (index, code, None if fault in ("ecc", "xid") else fault)
         for index, (fault, code) in enumerate(caught.items())

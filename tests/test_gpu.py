@@ -75,10 +75,13 @@ def test_a_gpu_that_another_job_holds_is_left_alone(burn):
         ("memory", "MemoryMismatch"),
         ("arithmetic", "WrongArithmetic"),
         ("host-link", "HostLinkMismatch"),
+        ("march", "MemoryMismatch"),
+        ("sm", "SmMismatch"),
+        ("training", "TrainingMismatch"),
     ],
 )
 def test_one_flipped_bit_is_caught_by_each_check(burn, check, code):
-    done = burn(10, "--gpus", 0, "--inject", f"0:{check}").finish()
+    done = burn(10, "--gpus", 0, f"--checks=default,{check}", f"--inject=0:{check}").finish()
     assert [f["code"] for f in done.verdict["findings"] if f["severity"] != "warning"] == [code]
 
 
@@ -86,6 +89,9 @@ def test_every_check_passes_and_status_remembers_it(burn):
     done = burn(10, "--checks", "all").finish()
     assert done.status == "healthy", done.verdict
     assert not [name for name in done.verdict["gpus"][0]["unsupported"] if name.endswith(" fp64")]
+    assert not done.codes() & {"CheckNotRun", "NotRepeatable"}
+    setup = done.of_type("worker", gpu_idx=0, state="ready")[0]["setup"]
+    assert done.results[0]["checks"]["sm"]["sms_reached"] == setup["sm_count"]
     assert "Last burn: healthy" in run("status").stdout
 
 

@@ -61,6 +61,9 @@ def test_a_slow_rail_is_named_and_stands_until_a_network_test_passes(network, tm
     assert burn(10, *flags, "--hostname=n2", "--record=/dev/null").finish().codes() == {
         "FailedEarlier"
     }
+    two = ["--state-dir", tmp_path, "--rails=r1", "--node-count=2", "--record=/dev/null"]
+    pair = [nodes.start(0, *two), nodes.start(2, *two, rank=1)]
+    assert statuses(each.finish() for each in pair) == "healthy unhealthy"
     nodes.limit(2, "r1", 200)
     assert statuses(nodes.run("--state-dir", tmp_path)) == "healthy healthy healthy healthy"
     assert status(*flags, "--hostname=n2") == (0, set())

@@ -18,6 +18,7 @@ def clear(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_gpu_that_left_the_bus_stands_until_it_is_back_or_cleared(node, hardware, tmp_path):
     hardware.gpus([2])
     assert status(*node) == (0, set())

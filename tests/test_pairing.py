@@ -121,21 +121,30 @@ def test_each_gpu_gets_its_nearest_rail_within_the_sites_setting(hardware, monke
     def chosen(setting, *named):
         monkeypatch.setenv("NCCL_IB_HCA", setting)
         return [
-            (each.rail.name, each.gpu.index) for each in rails.choose(named, gpus, node, True, None)
+            (each.rail.name, each.gpu.index) for each in rails.choose(named, gpus, node, True, [])
         ]
 
     assert chosen("mlx5") == chosen("mlx5_1") == [("mlx5_10:1", 0), ("mlx5_1:1", 1)]
     assert chosen("^=mlx5_10:1") == [("mlx5_2:1", 0), ("mlx5_1:1", 1)]
     assert chosen("=mlx5_1") == chosen("mlx5", "MLX5_1") == [("mlx5_1:1", 1)]
+    node.ports["mlx5_1:1"].state = "DOWN"
+    assert chosen("mlx5_1") == [("mlx5_10:1", 0), ("mlx5_1:1", 1)]
     hardware.count("mlx5_1", "port_xmit_data", 25)
     assert traffic.sent_bytes(Rail("mlx5_1:1", True), root) == 100
 
 
 def test_nccls_log_shows_the_path():
     channel = "NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/"
-    assert nccl.path_in(f"NCCL INFO Using network IB\n{channel}IB/0/GDRDMA\n") == (False, True, "")
+    assert nccl.path_in(f"NCCL INFO Using network IB\n{channel}IB/0/GDRDMA\n") == (
+        False,
+        True,
+        "",
+        True,
+    )
     assert nccl.path_in(f"{channel}AWS Libfabric/0\n").gpu_direct is False
     assert nccl.path_in("NCCL INFO Using network Socket\nNCCL WARN no").sockets
+    assert nccl.is_of_the_setup("Call to ibv_reg_mr failed with error Cannot allocate memory")
+    assert not nccl.is_of_the_setup("NET/IB : Got completion from peer with status=12 hca mlx5_1")
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,16 @@ def test_a_check_that_never_works_accuses_nobody(trouble, status):
     assert (whose, found.verdict.status) == (None, status)
 
 
+def test_a_gpu_that_breaks_after_a_clean_round_is_named():
+    hung = [PeerLink(3, partner, trouble="hung") for partner in (4, 6)]
+    later = [hung[0], PeerLink(6, 0, checked=5), hung[1], PeerLink(4, 1, checked=5)]
+    assert found(8, lambda *pair: None, extra=later) == {(3, "PeerLinkFailed")}
+
+
+def test_wrong_data_on_every_pair_may_be_our_own_fault():
+    assert found(4, lambda *pair: {"wrong": 1}) == {(None, "PeerLinkIncomplete")}
+
+
 def test_only_like_paths_are_compared():
     def links(one, other):
         return 2 if one ^ other == 1 else 1
@@ -107,7 +117,7 @@ def test_over_pcie_acs_and_the_iommu_are_named(hardware):
         put(hardware.functions[gpu_address(card)] / "iommu_group/type", "DMA-FQ\n")
     aer, acs = bytes.fromhex("0100 8110 0000 0000"), bytes.fromhex("0d00 0100 1f00 1d00")
     (hardware.functions[bridge] / "config").write_bytes(bytes(0x100) + aer + acs)
-    found(2, lambda *pair: {"wrong": 1}, lambda index: {}, pci.read(str(hardware.root)))
+    found(2, lambda one, other: {"wrong": one}, lambda index: {}, pci.read(str(hardware.root)))
     message = found.verdict.findings[0].message
     assert "iommu=pt" in message and "ACS is on at bridge 0003:11:00.0" in message
 

@@ -254,7 +254,7 @@ def test_gpus_that_are_all_equally_slow_do_not_pass(count):
     ("identity", "listed"),
     [
         ({"name": "renamed", "pci_device_id": "2330"}, True),
-        ({"name": "NVIDIA L4"}, False),
+        ({"name": "NVIDIA L40"}, False),
         ({"mig_parent": "u"}, False),
         ({"virtualization": "vgpu"}, False),
     ],

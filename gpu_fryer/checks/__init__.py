@@ -6,10 +6,13 @@ from gpu_fryer.checks import (
     driver,
     fabric,
     host_link,
+    march,
     memory,
     node,
     peer_link,
     pulse,
+    sm,
+    training,
 )
 from gpu_fryer.checks.spec import CheckSpec
 from gpu_fryer.records.events import Check
@@ -17,7 +20,20 @@ from gpu_fryer.records.events import Check
 # In the order of `Check`.
 SPECS: dict[Check, CheckSpec] = {
     module.SPEC.name: module.SPEC
-    for module in (burn, memory, arithmetic, host_link, peer_link, driver, node, fabric, pulse)
+    for module in (
+        burn,
+        memory,
+        arithmetic,
+        host_link,
+        peer_link,
+        driver,
+        node,
+        fabric,
+        pulse,
+        march,
+        sm,
+        training,
+    )
 }
 DEFAULT_CHECKS = [name for name, spec in SPECS.items() if spec.default]
 STATUS_CHECKS = [name for name, spec in SPECS.items() if not spec.puts_load]

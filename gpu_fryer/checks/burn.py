@@ -240,6 +240,7 @@ def _list_parts(parts: Coverage, gpu: GpuEvidence, evidence: Evidence) -> None:
 SPEC = CheckSpec(
     "burn",
     default=True,
+    burns=True,
     unit="matmul(s)",
     completed=lambda gpu, evidence: bool(gpu.checked),
     rules=(
@@ -257,5 +258,7 @@ SPEC = CheckSpec(
     # Left over from other work, these would weaken the load or vary its results.
     environment=dict.fromkeys(
         ["CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "PYTORCH_TUNABLEOP_ENABLED"]
-    ),
+    )
+    # Or each worker would hold all of torch's kernels in host memory.
+    | {"CUDA_MODULE_LOADING": "LAZY"},
 )

@@ -43,7 +43,7 @@ def _alike(evidence: Evidence) -> Iterator[list[_Card]]:
     ports_of: defaultdict[str, list[RdmaPort]] = defaultdict(list)
     for port in judged_ports(evidence):
         if port.active or port.name not in evidence.node.known.unused_ports:
-            ports_of[port.pci_address[:-2] if port.pci_address else port.device].append(port)
+            ports_of[port.card].append(port)
     groups: defaultdict[Hashable, list[_Card]] = defaultdict(list)
     for ports in ports_of.values():
         first, active = ports[0], [port for port in ports if port.active]

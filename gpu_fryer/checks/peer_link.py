@@ -93,16 +93,20 @@ def _wrong_or_failed(evidence: Evidence) -> Iterator[Incident]:
         for kind in ("refused", "failed", "hung")
     }
     broken = troubles["failed"] | troubles["hung"]
-    good = {c.pair for c in copies if c.tally.checked} - {*wrong, *broken}
-    named = at_fault({*wrong, *broken}, good)
+    bad = {*wrong, *broken}
+    clean = {c.pair for c in copies if c.tally.clean_at} - bad
+    named = at_fault(bad, clean)
+    # A GPU can break during the run. Then only the copies since the first failure tell.
+    since = min((c.tally.bad_at for c in copies if c.tally.bad_at), default=0)
+    named |= at_fault(bad, clean & {c.pair for c in copies if c.tally.clean_at > since})
     # Its own memory or arithmetic explains what it finds wrong.
     faulty = {index for index, gpu in evidence.gpus.items() if gpu.first_wrong}
-    yield from _accuse(Code.PEER_LINK_MISMATCH, "were wrong", wrong, named | faulty, evidence)
-    # If no copy has worked, the fault may be in how gpu-fryer uses this driver.
-    if any(c.tally.checked for c in copies):
+    if any(c.tally.clean_at for c in copies):
+        yield from _accuse(Code.PEER_LINK_MISMATCH, "were wrong", wrong, named | faulty, evidence)
         yield from _accuse(Code.PEER_LINK_FAILED, "failed", broken, named, evidence)
-    else:
+    else:  # the fault may be in how gpu-fryer uses this driver
         code = Code.PEER_LINK_INCOMPLETE if troubles["hung"] else Code.PEER_LINK_UNTESTED
+        yield from _accuse(Code.PEER_LINK_INCOMPLETE, "were wrong", wrong, set(), evidence)
         yield from _accuse(code, "failed", broken, set(), evidence)
     refused = troubles["refused"]
     yield from _accuse(Code.PEER_LINK_UNTESTED, "could not start", refused, set(), evidence)

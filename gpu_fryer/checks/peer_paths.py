@@ -25,8 +25,13 @@ def nvlink_between(one: Gpu, other: Gpu, gpus: Sequence[Gpu]) -> tuple[str, bool
         return "NVSwitch", True
     # A virtual machine is told the host's addresses, or none.
     addresses = {gpu.pci_address for gpu in gpus}
+    on_bare_metal = not one.virtualization and "unknown" not in {*one.nvlinks_to, *other.nvlinks_to}
     counts = [sum(gpu.nvlinks_to.values()) for gpu in (one, other)]
-    if min(counts) and addresses.isdisjoint({*one.nvlinks_to, *other.nvlinks_to}):
+    if (
+        min(counts)
+        and not on_bare_metal
+        and addresses.isdisjoint({*one.nvlinks_to, *other.nvlinks_to})
+    ):
         return f"NVLink, with {min(counts)} up", False
     return None
 

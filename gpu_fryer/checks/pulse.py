@@ -3,5 +3,10 @@
 from gpu_fryer.checks.spec import CheckSpec, Mode
 
 SPEC = CheckSpec(
-    "pulse", default=False, mode=Mode.SYNCHRONIZED, weight=4, unit="matmul(s) under pulsed load"
+    "pulse",
+    default=False,
+    mode=Mode.SYNCHRONIZED,
+    weight=4,
+    burns=True,
+    unit="matmul(s) under pulsed load",
 )

@@ -62,12 +62,22 @@ class CheckSpec(NamedTuple):
     """None for a check with no module among the kernels' checks."""
     weight: int = 0
     """Its share of the time that the burn leaves, against the other checks' weights."""
+    overtime_s: float = 0
+    """How long its shortest test can take on a slow GPU or host, if that is long."""
     puts_load: bool = True
     """`status` runs the checks that do not."""
     reads_host: bool = False
     """Whether it needs the host's /sys and kernel log."""
+    burns: bool = False
+    """Whether it runs the burn's matmuls, in the precision that the options choose."""
+    own_kernels: bool = False
+    """Whether it needs our Triton kernels."""
+    host_bytes: int = 0
+    """What it adds to each worker's host memory, beyond the default checks."""
     mismatch: Code = Code.WRONG_RESULT
     """The finding for a wrong result."""
+    excuse: GpuRule | None = None
+    """What a wrong result means instead, if it may be no fault of the GPU."""
     unit: str = "result(s)"
     """What its counts of checked and wrong results count."""
     incomplete: Code = Code.SHORT_EVIDENCE

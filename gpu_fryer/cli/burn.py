@@ -63,7 +63,8 @@ from gpu_fryer.supervision.supervisor import supervise
 @value("--memory", "SIZE", arguments.memory, "Per GPU: a share, or as in 20G.", default="90%")
 @value("--host-memory", "SIZE", arguments.size, "A host memory limit that gpu-fryer cannot see.")
 @flag("--allow-busy", "Also burn GPUs that another job is using.")
-@value("--seed", "N", click.IntRange(0, 2**32), "Repeat the operands of an earlier run.")
+@value("--seed", "N", click.IntRange(0, 2**33), "Repeat the operands of an earlier run.")
+@flag("--same-seed", "Use that seed for all operands, to repeat one case.")
 @record_option
 @file_options
 @verdict_file_option
@@ -140,6 +141,8 @@ def settings_for(options: dict[str, Any]) -> Settings:
     for one, other in (("quiet", "json"), ("skip_busy", "allow_busy")):
         if options[one] and options[other]:
             raise BadCommand(f"--{one} and --{other} contradict each other".replace("_", "-"))
+    if options["same_seed"] and options["seed"] is None:
+        raise BadCommand("--same-seed needs --seed")
     if options["min_tflops"] and "burn" not in options["checks"].chosen:
         raise BadCommand("--min-tflops needs burn among the --checks")
     run = run_of(
@@ -150,6 +153,7 @@ def settings_for(options: dict[str, Any]) -> Settings:
         rounds=schedule.rounds + bool(schedule.preview_at_s),
         burn_s=round(schedule.rounds * schedule.burn_s, 1),
         seed=random.getrandbits(31) if options["seed"] is None else options["seed"],
+        same_seed=options["same_seed"],
         injected=[str(injection) for injection in injections],
         tflops_tolerance=options["tflops_tolerance"],
         min_tflops=options["min_tflops"],

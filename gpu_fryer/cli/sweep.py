@@ -159,6 +159,7 @@ def _burn(words: list[str]) -> dict[str, Any]:
         "duration_s": settings.run.duration_s,
         "simulated": settings.run.simulated,
         "node_options": settings.run.node_options,
+        "seed": settings.run.seed,
         "expect": settings.run.expect,
         "expects_gpus": bool(settings.expect_gpus),
         "environment": {

@@ -1,22 +1,66 @@
-"""The vote between GPUs of one model on what each seed's first product is."""
+"""The vote between GPUs of one model on what each seed's first result is."""
 
+import itertools
+import zlib
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
 
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.events import Digest, Incident
+from gpu_fryer.records.events import Check, Digest, Incident, Precision, Shape
 
 # A seed's votes arrive within seconds of each other, so only the latest few polls stay open.
 _OPEN_POLLS = 256
+
+
+class Case(NamedTuple):
+    check: Check
+    precision: Precision
+    shape: Shape
+    seed: int
+    sparse: bool
+
+
+def case_of(digest: Digest) -> Case:
+    return Case(digest.check, digest.precision, digest.shape, digest.seed, digest.sparse)
+
+
+def pack(digests: Iterable[Digest]) -> bytes:
+    """For the fleet view, which keeps those of thousands of nodes."""
+    return zlib.compress(msgspec.msgpack.encode([(case_of(d), d.digest) for d in digests]), 1)
+
+
+def unpack(packed: bytes) -> list[tuple[Case, str]]:
+    return msgspec.msgpack.decode(zlib.decompress(packed), type=list[tuple[Case, str]])
+
+
+def subject_of(check: Check, precision: Precision, seed: int) -> str:
+    return f"its {precision} result in the {check} check, for seed {seed},"
 
 
 class DigestVote:
     def __init__(self) -> None:
         self._open: dict[Hashable, list[Digest]] = {}
         self._split: dict[frozenset[frozenset[int]], list[Digest]] = {}
+        self._part_names: dict[tuple[Precision, int], list[str]] = {}
+
+    def _first_difference(self, vote: Digest, votes: Iterable[Digest], commonest: str) -> str:
+        others = [each for each in votes if each.digest != vote.digest]
+        other = max(others, key=lambda each: each.digest == commonest)
+        names = self._part_names.get((vote.precision, len(vote.parts)), [])
+        differing = (
+            name
+            for name, start in zip(names, itertools.count(0, 4))
+            if vote.parts[start : start + 4] != other.parts[start : start + 4]
+        )
+        return next((f". The first to differ is {name}" for name in differing), "")
 
     def add(self, digest: Digest, model: Hashable) -> None:
-        poll = (model, digest.precision, digest.shape, digest.seed, digest.sparse)
+        poll = (model, *case_of(digest))
+        if digest.part_names:
+            self._part_names[digest.precision, len(digest.parts)] = digest.part_names
         self._open.setdefault(poll, []).append(digest)
         if len(self._open) > _OPEN_POLLS:
             votes = self._open.pop(next(iter(self._open)))
@@ -27,7 +71,7 @@ class DigestVote:
             if len({vote.digest for vote in votes}) > 1 and len(self._split) < _OPEN_POLLS:
                 self._split.setdefault(groups, votes)
 
-    def disagreements(self, known_wrong: Collection[int]) -> Iterator[Incident]:
+    def disagreements(self, known_wrong: Collection[int]) -> Iterator[tuple[Digest, Incident]]:
         """A minority is wrong. Without a majority, no GPU fails and none passes."""
         for poll in [*self._split.values(), *self._open.values()]:
             # A restarted worker votes again, and its GPU still counts once for each answer.
@@ -37,10 +81,13 @@ class DigestVote:
                 continue
             commonest, count = counts.most_common(1)[0]
             for vote in votes.values():
-                seen = f"its {vote.precision} product for seed {vote.seed} has digest {vote.digest}"
+                seen = (
+                    f"{subject_of(vote.check, vote.precision, vote.seed)} has digest {vote.digest}"
+                )
+                first = self._first_difference(vote, votes.values(), commonest)
                 if 2 * count <= len(votes):
-                    message = f"{seen}, and another GPU of its model disagrees"
-                    yield Incident(vote.gpu_idx, Code.RESULTS_DISAGREE, message, vote.check)
+                    message = f"{seen}, and another GPU of its model disagrees{first}"
+                    yield vote, Incident(vote.gpu_idx, Code.RESULTS_DISAGREE, message, vote.check)
                 elif vote.digest != commonest:
-                    message = f"{seen}, where {count} GPUs of its model have {commonest}"
-                    yield Incident(vote.gpu_idx, Code.ODD_RESULT, message, vote.check)
+                    message = f"{seen}, where {count} GPUs of its model have {commonest}{first}"
+                    yield vote, Incident(vote.gpu_idx, Code.ODD_RESULT, message, vote.check)

@@ -104,3 +104,9 @@ FLEET_DEVIATIONS = 6
 FLEET_SPEED_SHARE, FLEET_CELSIUS = 0.05, 12
 # A driver, VBIOS or power limit is odd if this share of the model's nodes have one other.
 FLEET_MAJORITY = 2 / 3
+
+# How many of each GPU's digests the fleet view compares. A minute with all checks has about 40.
+FLEET_DIGESTS = 64
+
+# Of the usual rate of a rail. This catches a link at half its rate.
+MIN_SHARE_OF_USUAL = 0.6

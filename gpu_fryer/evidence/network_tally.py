@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from gpu_fryer.evidence.limits import MIN_SHARE_OF_USUAL
 from gpu_fryer.records.network_events import (
     AllReduce,
     NetworkEvent,
@@ -34,6 +35,21 @@ class NetworkTally:
             case AllReduce():
                 self.all_reduce = event
 
-    def rails(self, *states: RailState) -> list[str]:
-        """As a scope names them."""
-        return [f"rail {name}" for name, state in self.states.items() if state in states]
+    @property
+    def passed(self) -> dict[str, float]:
+        """The best rate of each rail that passed."""
+        return {
+            name: max((test.transfer.bytes_per_s for test in self.tests[name]), default=0)
+            for name, state in self.states.items()
+            if state in ("passed", "not repeated")
+        }
+
+    @property
+    def faulty(self) -> dict[str, float]:
+        """The rate that each faulty rail has to reach again."""
+        return {
+            name: MIN_SHARE_OF_USUAL
+            * max((t.usual_bytes_per_s for t in self.tests[name]), default=0)
+            for name, state in self.states.items()
+            if state == "faulty"
+        }

@@ -11,8 +11,14 @@ class PeerTally:
         self.bandwidths: dict[str, BandwidthTally] = {}
         self.troubles: dict[str, str | None] = {}
         """The first error of each kind."""
+        self.bad_at = self.clean_at = 0
+        """The numbers, from 1 in the whole run, of its first bad copies and its last clean ones."""
 
-    def add(self, link: PeerLink, second: int, shared: bool) -> None:
+    def add(self, link: PeerLink, number: int, second: int, shared: bool) -> None:
+        if link.wrong or link.trouble in ("failed", "hung"):
+            self.bad_at = self.bad_at or number
+        elif link.checked:
+            self.clean_at = number
         self.checked, self.wrong = self.checked + link.checked, self.wrong + link.wrong
         self.first_wrong = self.first_wrong or link.first_wrong
         if link.trouble:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from itertools import zip_longest
+from itertools import count, zip_longest
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -44,7 +44,9 @@ from gpu_fryer.records.events import (
     Setup,
     Worker,
     Workload,
+    Wrong,
     WrongBytes,
+    WrongDigest,
     WrongResult,
     Xid,
 )
@@ -71,7 +73,8 @@ class GpuEvidence:
         self.past: GpuPast | None = None
         self.sensors, self.driver = SensorTally(info, run.duration_s), DriverTally()
         self.checks: dict[Check, CheckResult] = {}
-        self.first_wrong: dict[Check, WrongResult | WrongBytes] = {}
+        self.first_wrong: dict[Check, Wrong] = {}
+        self.first_digests: list[Digest] = []
         self.baselines: dict[Workload, Baseline] = {}
         self.bandwidths: dict[tuple[Check, str], BandwidthTally] = {}
         self.peers: defaultdict[int, PeerTally] = defaultdict(PeerTally)
@@ -137,6 +140,7 @@ class GpuEvidence:
                 checked=earlier.checked + result.checked,
                 wrong=earlier.wrong + result.wrong,
                 bandwidths=dict(candidates),
+                error_pattern=earlier.error_pattern or result.error_pattern,
             )
         self.checks[result.check] = result
 
@@ -181,9 +185,9 @@ class GpuEvidence:
 
     @property
     def computed_wrongly(self) -> bool:
-        """Whether a matmul was wrong. Its speed and its vote then count for no other GPU."""
+        """Whether it got a result wrong. Its speed and its vote then count for no other GPU."""
         return bool(self.wrong) or any(
-            isinstance(w, WrongResult) for w in self.first_wrong.values()
+            not isinstance(w, WrongBytes) for w in self.first_wrong.values()
         )
 
 
@@ -202,6 +206,7 @@ class Evidence:
         self.host_available_bytes = RunningStats()
         self.node = NodeTally()
         self.network = NetworkTally()
+        self._peer_link_numbers = count(1)
         self.digests = DigestVote()
         self.incidents: dict[tuple[int | None, Code], list[Incident]] = {}
 
@@ -226,6 +231,8 @@ class Evidence:
                 gpu = self.gpus[event.gpu_idx]
                 # Both cuBLAS and torch's random numbers depend on the number of SMs.
                 self.digests.add(event, (gpu.info.name, gpu.setup and gpu.setup.sm_count))
+                if len(gpu.first_digests) < limits.FLEET_DIGESTS:
+                    gpu.first_digests.append(event)
             case DetectedGpus():
                 self.run, self.driver_version = event.run, event.driver_version
                 if event.cards is not None:
@@ -242,14 +249,16 @@ class Evidence:
                 gpu.worker_finished = event.state == "finished"
                 if event.state in ("killed", "stopped"):
                     gpu.driver.disturb(self.seconds)
-            case WrongResult() | WrongBytes():
+            case WrongResult() | WrongBytes() | WrongDigest():
                 self.gpus[event.gpu_idx].first_wrong.setdefault(event.check, event)
             case CheckResult():
                 self.gpus[event.gpu_idx].add_check(event, self.seconds)
             case PeerLink():
                 gpu, partner = self.gpus[event.gpu_idx], self.gpus[event.partner_idx]
                 shared = max(gpu.shared_at, partner.shared_at) >= self.seconds
-                gpu.peers[partner.index].add(event, self.seconds, shared)
+                gpu.peers[partner.index].add(
+                    event, next(self._peer_link_numbers), self.seconds, shared
+                )
             case DriverState():
                 self.gpus[event.gpu_idx].driver.add(event, self.seconds, self.just_booted)
             case Xid():
@@ -295,6 +304,12 @@ class Evidence:
         """Of the cards that the driver lists, chosen or not."""
         listed = map(sysfs_address, (self.cards or {}).values())
         return {*listed, *(gpu.address for gpu in self.gpus.values())}
+
+    def disagreements(self) -> Iterator[tuple[Digest, Incident]]:
+        """A GPU that is known to compute wrongly has no vote."""
+        return self.digests.disagreements(
+            [i for i, gpu in self.gpus.items() if gpu.computed_wrongly]
+        )
 
     def unreachable(self, gpu: GpuEvidence) -> bool:
         """Whether the supervisor has already said that the driver does not answer for it."""

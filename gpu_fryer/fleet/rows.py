@@ -2,17 +2,18 @@
 
 from collections.abc import Hashable
 from datetime import datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from gpu_fryer.checks import FIGURES
 from gpu_fryer.checks.node import part_needed
+from gpu_fryer.evidence.digests import pack
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.conclusions import Finding, status_of
+from gpu_fryer.records.conclusions import Finding, concerning, status_of
 from gpu_fryer.records.events import Run, Scope, Status, Workload
 from gpu_fryer.verdict import node_faults
 from gpu_fryer.verdict.judge import conclude
@@ -57,8 +58,17 @@ class JobFacts(Struct, kw_only=True):
         return ", ".join(filter(None, [f"job {self.id}" if self.id else "", state, status]))
 
 
+class SharedDigests(NamedTuple):
+    """The first digests of the GPUs of one node that have the same ones."""
+
+    kind: str
+    """GPUs must agree if this is the same: the model, and all the software."""
+    packed: bytes
+    gpu_indices: list[int]
+
+
 class Precedence(Struct, kw_only=True, gc=False):
-    """What decides whether one run of a node supersedes another. It is not printed."""
+    """What is compared with other runs, to supersede them or to vote. It is not printed."""
 
     scope: Scope
     needed: Scope
@@ -73,6 +83,7 @@ class Precedence(Struct, kw_only=True, gc=False):
     state_dir: str | None
     burns: tuple[tuple[str | None, int], ...]
     """For each GPU, the first burn in its stored state, and how many came before this run."""
+    digests: list[SharedDigests]
     written: tuple[int, int] = (0, 0)
     """Its file's time in nanoseconds, and its place in that file."""
 
@@ -101,8 +112,17 @@ class NodeRow(Tagged, tag="node", kw_only=True):
     precedence: Precedence | UnsetType = UNSET
 
     def find(self, code: Code, message: str) -> Self:
-        self.findings = sorted([Finding.of(code, message), *self.findings], key=Finding.rank)
+        return self.add(Finding.of(code, message))
+
+    def add(self, finding: Finding) -> Self:
+        self.findings = sorted([finding, *self.findings], key=Finding.rank)
         self.status = status_of(self.findings)
+        self.gpus = [
+            replace(gpu, status=status_of(concerning(gpu.gpu_idx, self.findings)))
+            if gpu.gpu_idx == finding.gpu_idx
+            else gpu
+            for gpu in self.gpus
+        ]
         return self
 
     def shows(self, code: Code) -> bool:
@@ -153,11 +173,16 @@ def row_of(evidence: Evidence, node: str, record: str | None) -> NodeRow:
 def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
     # A run that could not read a part of the host, or had no description, cannot see their faults.
     seen = [*evidence.node.parts_read, *["expect"] * bool(run.expect)]
-    seen += evidence.network.rails("passed", "not repeated")
     failed = [finding for finding in row.findings if finding.severity == "unhealthy"]
     of_the_host: list[str] = [part for f in failed for part in part_needed(f) if part in seen]
     of_the_host += ["expect"] * row.shows(Code.UNEXPECTED)
-    needed = [Scope(tested=[*row.tested, *of_the_host], memory_bytes=row.memory_bytes)]
+    needed = [
+        Scope(
+            tested=[*row.tested, *of_the_host],
+            memory_bytes=row.memory_bytes,
+            rail_bytes_per_s=evidence.network.faulty,
+        )
+    ]
     needed += [replace(f, peers=0) for f in node_faults.standing_after(failed, evidence).faults]
     bit_errors, to_be_replaced = [], False
     for gpu in evidence.gpus.values() if row.status == "unhealthy" else ():
@@ -175,10 +200,12 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
             tflops_tolerance=run.tflops_tolerance,
             min_tflops=run.min_tflops or 0,
             tolerate_software_throttling=run.tolerate_software_throttling,
+            rail_bytes_per_s=evidence.network.passed,
         ),
         needed=widest(needed),
         bit_errors=tuple(bit_errors),
         to_be_replaced=to_be_replaced,
+        digests=_digests(row, run, evidence),
         of_the_host=bool(of_the_host),
         expect_gpus=run.expect_gpus or 0,
         slurm_node=run.slurm_node,
@@ -190,6 +217,18 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
             for gpu in evidence.gpus.values()
         ),
     )
+
+
+def _digests(row: NodeRow, run: Run, evidence: Evidence) -> list[SharedDigests]:
+    """A GPU that is already known to compute wrongly has no vote."""
+    odd = {finding.gpu_idx for finding in row.findings if finding.code is Code.ODD_RESULT}
+    alike: dict[tuple[str, bytes], list[int]] = {}
+    for gpu in evidence.gpus.values():
+        if gpu.setup and gpu.setup.software and not (gpu.computed_wrongly or gpu.index in odd):
+            software = (gpu.setup.software, evidence.driver_version, run.version, run.simulated)
+            kind = repr((gpu.info.name, gpu.setup.sm_count, *software))
+            alike.setdefault((kind, pack(gpu.first_digests)), []).append(gpu.index)
+    return [SharedDigests(*key, indices) for key, indices in alike.items()]
 
 
 def _gpu_row(gpu: GpuEvidence, status: Status) -> GpuRow:

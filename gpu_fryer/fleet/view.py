@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from gpu_fryer import hostlist
+from gpu_fryer.fleet import vote
 from gpu_fryer.fleet.measures import SETTINGS
 from gpu_fryer.fleet.outliers import outliers
 from gpu_fryer.fleet.rows import TFLOPS, GpuRow, NodeRow
@@ -64,6 +65,9 @@ class Fleet(NamedTuple):
 
 def view(given: Sequence[NodeRow], superseded: int = 0, passed_over: Sequence[str] = ()) -> Fleet:
     rows = [replace(row) for row in given]
+    for row, finding in list(vote.findings(rows)):
+        if not any((f.gpu_idx, f.code) == (finding.gpu_idx, finding.code) for f in row.findings):
+            row.add(finding)
     for row, code, message in list(outliers(rows)):
         row.find(code, message)
     for row in rows:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpu_fryer import hostlist
+from gpu_fryer.evidence.limits import MIN_SHARE_OF_USUAL
 from gpu_fryer.network import limits
 from gpu_fryer.network.members import Member, Members
 from gpu_fryer.network.messages import Go, Prepared, RailsFound, Reported, Round, Task, Welcome
@@ -24,8 +25,6 @@ from gpu_fryer.records.network_events import (
     Transfer,
 )
 
-# Enough to catch a link at half its rate.
-MIN_SHARE_OF_USUAL = 0.6
 _LOST = Transfer(ending="not run", detail="the node was lost")
 # Of the endings of a group's ranks, the first of these is the group's.
 _DECISIVE: tuple[Ending, ...] = ("bypassed", "not run", "wrong", "failed", "partner lost", "passed")
@@ -42,10 +41,10 @@ class _Pair(NamedTuple):
     numbers: tuple[int, int]
     ends: list[_End]
 
-    @property
-    def kind(self) -> Hashable:
+    def kind(self, transfers: Sequence[Transfer]) -> Hashable:
         """Pairs of one kind should be equally fast."""
-        return self.ends[0].rail.rdma, max(end.rail.gbps for end in self.ends)
+        through_the_host = any(each.gpu_direct is False for each in transfers)
+        return self.ends[0].rail.rdma, max(end.rail.gbps for end in self.ends), through_the_host
 
 
 def _together(transfers: Sequence[Transfer]) -> Transfer:
@@ -104,15 +103,16 @@ class Coordinator:
         rates: defaultdict[Hashable, list[float]] = defaultdict(list)
         for pair, transfers in zip(pairs, results, strict=True):
             if (together := _together(transfers)).ending == "passed":
-                rates[pair.kind].append(together.bytes_per_s)
+                rates[pair.kind(transfers)].append(together.bytes_per_s)
         for kind, its_rates in rates.items():
-            # From the first round, in which most pairs are good and all share the network alike.
-            self._usual.setdefault(kind, sorted(its_rates)[-1 - len(its_rates) // 10])
+            # From the first round that can compare, in which all share the network alike.
+            if len(its_rates) > 1:
+                self._usual.setdefault(kind, sorted(its_rates)[-1 - len(its_rates) // 10])
         for pair, transfers in zip(pairs, results, strict=True):
             self._record(number, pair, transfers)
 
     def _record(self, number: int, pair: _Pair, transfers: list[Transfer]) -> None:
-        together, usual = _together(transfers), self._usual.get(pair.kind, 0)
+        together, usual = _together(transfers), self._usual.get(pair.kind(transfers), 0)
         if together.ending == "passed" and together.bytes_per_s < MIN_SHARE_OF_USUAL * usual:
             together.ending = "slow"
         if counts := together.ending not in ("bypassed", "not run"):

@@ -42,9 +42,11 @@ class Placement(NamedTuple):
     rendezvous: Address | None = None
     names: list[str] | None = None
     run_id: str = ""
+    listed: str = ""
+    """What `--nodes` gave."""
 
     def fingerprint(self, simulated: bool) -> str:
-        facts = (__version__, self.node_count, self.run_id, simulated)
+        facts = (__version__, self.node_count, self.run_id, simulated, self.listed)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def name_of(self, rank: int) -> str:
@@ -102,4 +104,4 @@ def place(given: Placement, own_name: str, environment: Mapping[str, str]) -> Pl
         raise BadCommand(f"rank {rank} of {count} nodes is not possible (the most is {MAX_NODES})")
     # Nodes that are started apart, with a rendezvous of their own, may be in different jobs.
     run_id = given.run_id or ("" if given.rendezvous else found.run_id)
-    return Placement(rank, count, rendezvous, found.names, run_id)
+    return Placement(rank, count, rendezvous, found.names, run_id, hostlist.fold(given.names or ()))

@@ -31,31 +31,45 @@ def _shared_bridges(gpu: Gpu, port: RdmaPort | None, node: NodeTally) -> int:
 
 
 def _nearest_ports(gpus: Sequence[Gpu], node: NodeTally) -> list[RdmaPort]:
-    """The node check reports the ports that are down. Of the nearest, the fastest is taken."""
+    """A card that is down keeps its place, so that the other rails still match on all nodes."""
     setting = nccl.site_setting("NCCL_IB_HCA", os.environ)
     allowed = [port for port in node.ports.values() if nccl.allows(setting, port.name)]
-    ports = [port for port in allowed if port.active] or [p for p in allowed if p.role == "bond"]
+    active = [port for port in allowed if port.active]
+    # A port that is down gives no rate, so that of its model stands for it.
+    gbps = {port.model: port.gbps or 0 for port in sorted(active, key=lambda p: p.gbps or 0)}
+    up = {port.card for port in active}
+    down = {
+        p.card: p for p in reversed(allowed) if p.state and p.card not in up and p.model in gbps
+    }
+    ports = [*active, *down.values()] or [port for port in allowed if port.role == "bond"]
     ports.sort(key=lambda port: hostlist.natural(port.name))
     uses = Counter[str]()
     for gpu in gpus if ports else ():
-        best = max(ports, key=lambda p: (_shared_bridges(gpu, p, node), p.gbps or 0, -uses[p.name]))
+        best = max(
+            ports,
+            key=lambda p: (
+                _shared_bridges(gpu, p, node),
+                (p.active and p.gbps) or gbps.get(p.model, 0),
+                -uses[p.name],
+            ),
+        )
         uses[best.name] += 1
     return [node.ports[name] for name in uses]
 
 
-def _interface_with(address: str | None) -> list[str]:
+def interface_with(address: str | None) -> list[str]:
     interfaces = psutil.net_if_addrs().items()
     return [name for name, its in interfaces if any(each.address == address for each in its)][:1]
 
 
 def choose(
-    named: Sequence[str], gpus: Sequence[Gpu], node: NodeTally, rdma: bool, address: str | None
+    named: Sequence[str], gpus: Sequence[Gpu], node: NodeTally, rdma: bool, default: list[str]
 ) -> list[RailAndGpu]:
-    """With no RDMA port, the default is the interface that has `address`."""
+    """With no RDMA port, the rails are the `default` interfaces."""
     ports = node.ports.values() if rdma else ()
     nearest = [port.name for port in _nearest_ports(gpus, node)] if rdma else []
     interfaces, uses, found = psutil.net_if_stats(), Counter[int](), []
-    for name in named or nearest or _interface_with(address):
+    for name in named or nearest or default:
         port = next((port for port in ports if name.lower() in (port.name, port.device)), None)
         gpu = min(gpus, key=lambda g: (-_shared_bridges(g, port, node), uses[g.index]))
         uses[gpu.index] += 1

@@ -18,6 +18,11 @@ _ONE_RAIL = {
     "NCCL_SHM_DISABLE": "1",
     "FI_EFA_ENABLE_SHM_TRANSFER": "0",
 }
+_SETUP_ERRORS = re.compile(
+    r"ibv_(reg_|create_|alloc_|open_)|allocate memory|out of memory|cuda failure|mismatch"
+    r"|invalid (usage|argument)|incompatible|truncated|too many open files",
+    re.IGNORECASE,
+)
 
 
 def site_setting(name: str, environment: Mapping[str, str]) -> str:
@@ -42,11 +47,17 @@ def allows(setting: str, port: str) -> bool:
     return not entries or listed != excludes
 
 
-def settings(rails: Sequence[Rail], pair: bool, log: Path) -> dict[str, str]:
-    """All else stays as the site has set it."""
+def settings(
+    rails: Sequence[Rail], pair: bool, log: Path, interfaces: Sequence[str]
+) -> dict[str, str]:
+    """All else stays as the site has set it. `interfaces` are known to reach the other nodes."""
     found = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_DEBUG_FILE": str(log)}
     names = "=" + ",".join(rail.name for rail in rails)  # without the sign, they are prefixes
     if rails[0].rdma:
+        # NCCL would introduce its ranks over the first IPoIB interface, and report a dead link only
+        # after 30 s.
+        defaults = {"NCCL_SOCKET_IFNAME": ",".join(interfaces), "NCCL_IB_TIMEOUT": "18"}
+        found |= {n: v for n, v in defaults.items() if v and not site_setting(n, os.environ)}
         found["NCCL_IB_HCA"] = names
     else:
         found |= {"NCCL_SOCKET_IFNAME": names, "NCCL_NET": "Socket"}
@@ -58,6 +69,12 @@ class NcclPath(NamedTuple):
     sockets: bool
     gpu_direct: bool | None
     warning: str
+    started: bool
+    """Whether the ranks had met, and so a failure can be the rail's."""
+
+
+def is_of_the_setup(error: str) -> bool:
+    return bool(_SETUP_ERRORS.search(error))
 
 
 def path_in(log: str) -> NcclPath:
@@ -66,4 +83,5 @@ def path_in(log: str) -> NcclPath:
         sockets="Using network Socket" in log,
         gpu_direct=all("GDRDMA" in way for way in ways) if ways else None,
         warning="".join(re.findall(r"NCCL WARN (.*)", log)[:1]),
+        started=bool(ways) or "Init COMPLETE" in log,
     )

@@ -15,6 +15,7 @@ from gpu_fryer.records.events import (
     Throttle,
     Worker,
     WrongBytes,
+    WrongDigest,
     WrongResult,
     Xid,
 )
@@ -47,7 +48,7 @@ def lines(event: Observation) -> Iterator[str]:
         case Worker(state="killed" | "crashed" | "hung"):
             how = f" ({event.signal})" if event.signal else ""
             yield f"! GPU {event.gpu_idx}: worker {event.pid} {event.state}{how}"
-        case WrongResult() | WrongBytes():
+        case WrongResult() | WrongBytes() | WrongDigest():
             yield f"! GPU {event.gpu_idx}: wrong result in {event}"
         case RailTest():
             yield round_line(event)

@@ -22,6 +22,8 @@ def lines(tally: NetworkTally) -> Iterator[str]:
         if best := max(done, key=lambda transfer: transfer.bytes_per_s, default=None):
             checked = size_text(int(sum(transfer.checked_bytes for transfer in done)))
             line += f", {rate_text(best.bytes_per_s)}, {checked} checked"
+            compared = any(test.usual_bytes_per_s for test in tally.tests[name])
+            line += "" if compared else ", speed not compared (there was no other pair)"
             line += ", with GPUDirect" * bool(best.gpu_direct)
         yield line
     if (last := tally.all_reduce) and last.transfer.ending == "passed":

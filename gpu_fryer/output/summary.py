@@ -182,6 +182,7 @@ def _check_figures(check: CheckResult, gpu: Gpu) -> str:
     ]
     if not check.bandwidths:
         parts[0] += f" of {check.checked} {SPECS[check.check].unit}"
+    parts += [f"{check.sms_reached} SMs reached"] if check.sms_reached else []
     return ", ".join([*parts, *check.modes])
 
 
@@ -247,3 +248,4 @@ def finding_lines(finding: Finding) -> Iterator[str]:
     place = "" if finding.gpu_idx is None else f" [{_place(finding)}]"
     yield f"  - {who(finding)} - {finding.code.value}: {finding.message}{place}"
     yield f"    Next: {finding.action}"
+    yield from [f"    To repeat this case: {finding.reproduce}"] if finding.reproduce else []

@@ -39,10 +39,12 @@ class HostBudget:
     workers: int
     simulated: bool = False
     burn_only: bool = False
+    extra_bytes: int = 0
+    """For each real worker."""
 
     @property
     def need_bytes(self) -> int:
-        real = _BURN_ONLY_WORKER_BYTES if self.burn_only else _WORKER_BYTES
+        real = _BURN_ONLY_WORKER_BYTES if self.burn_only else _WORKER_BYTES + self.extra_bytes
         each = _SIMULATED_WORKER_BYTES if self.simulated else real
         return _SHARED_BYTES + self.workers * each + HOST_RESERVE_BYTES
 

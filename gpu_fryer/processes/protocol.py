@@ -17,8 +17,7 @@ from gpu_fryer.records.events import (
     Sensors,
     Setup,
     Work,
-    WrongBytes,
-    WrongResult,
+    Wrong,
 )
 from gpu_fryer.records.network_events import Rail, Transfer
 from gpu_fryer.records.node_events import HostEvent
@@ -126,6 +125,8 @@ class Prepare(Tagged):
     budget_bytes: int
     precisions: list[Precision]
     seed: int
+    own_kernels: bool = False
+    """Whether to load them now, before the run's clock starts."""
 
 
 class Ready(Tagged):
@@ -156,6 +157,11 @@ class RunCheck(Tagged):
     rank: int = 0
     ranks: int = 1
     rendezvous: str = ""
+    same_seed: bool = False
+
+    def case_seed(self, number: int) -> int:
+        """A run with this seed and `same_seed` has only that case."""
+        return self.seed if self.same_seed else (self.seed * 7919 + number) % 2**32
 
 
 class CheckStarted(Tagged):
@@ -179,7 +185,8 @@ class CopyWith(Tagged):
 
 
 class CopyStarted(Tagged):
-    pass
+    opened: bool
+    """It is sent before the partner's window is opened, and again after."""
 
 
 class EndCheck(Tagged):
@@ -254,7 +261,6 @@ Message = (
     | RunCheck
     | CheckStarted
     | CheckResult
-    | WrongBytes
     | Window
     | CopyWith
     | CopyStarted
@@ -263,7 +269,7 @@ Message = (
     | InjectFault
     | Worked
     | Digest
-    | WrongResult
+    | Wrong
     | OpenRank
     | StartRank
     | StoreKey

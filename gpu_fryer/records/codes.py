@@ -30,6 +30,8 @@ class Code(Enum):
     WRONG_RESULT = "WrongResult", "unhealthy", _REPLACE
     ODD_RESULT = "OddResult", "unhealthy", _REPLACE
     WRONG_ARITHMETIC = "WrongArithmetic", "unhealthy", _REPLACE
+    TRAINING_MISMATCH = "TrainingMismatch", "unhealthy", _REPLACE
+    SM_MISMATCH = "SmMismatch", "unhealthy", _REPLACE
     MEMORY_MISMATCH = "MemoryMismatch", "unhealthy", _REPLACE
     HOST_LINK_MISMATCH = (
         "HostLinkMismatch",
@@ -315,6 +317,13 @@ class Code(Enum):
         "warning",
         "Nothing, unless many different jobs crash on this GPU.",
     )
+    NOT_REPEATABLE = (
+        "NotRepeatable",
+        "warning",
+        "Report this as a gpu-fryer bug, with the versions of torch and the driver.",
+    )
+    CHECK_NOT_RUN = "CheckNotRun", "warning", "Remove the cause, if you want this check."
+    OTHER_DIGESTS = "OtherDigests", "warning", "Compare the software and settings of these nodes."
     NO_GPU_DIRECT = "NoGpuDirect", "warning", "Load nvidia-peermem, or use a driver with DMA-BUF."
     RAIL_UNPROVEN = "RailUnproven", "warning", "Give the run the host's network, or its /sys."
     NODES_MISSING = "NodesMissing", "warning", "Find out why, and run again with those nodes."

@@ -82,6 +82,8 @@ class Finding(Struct, kw_only=True):
     serial: str | None = None
     command: str | None = None
     """What clears the fault, if it stands after the run."""
+    reproduce: str | None = None
+    """For a wrong result, the command that repeats just that case."""
 
     @classmethod
     def of(cls, code: Code, message: str, gpu_idx: int | None = None) -> Self:

@@ -20,7 +20,18 @@ DEFAULT_TOLERANCE = 10.0
 Status = Literal["healthy", "inconclusive", "unhealthy"]
 Precision = Literal["bf16", "fp16", "fp8", "tf32", "fp32", "fp64", "int8"]
 Check = Literal[
-    "burn", "memory", "arithmetic", "host-link", "peer-link", "driver", "node", "fabric", "pulse"
+    "burn",
+    "memory",
+    "arithmetic",
+    "host-link",
+    "peer-link",
+    "driver",
+    "node",
+    "fabric",
+    "pulse",
+    "march",
+    "sm",
+    "training",
 ]
 # From most to least severe.
 Throttle = Literal[
@@ -48,6 +59,8 @@ class Run(Struct, kw_only=True):
     burn_s: float
     """The part of the duration that is kept for the burn."""
     seed: int
+    same_seed: bool = False
+    """Whether every case has that very seed, so that one case is repeated."""
     simulated: bool = False
     injected: list[str] = []
     tflops_tolerance: float = DEFAULT_TOLERANCE
@@ -73,6 +86,10 @@ class Run(Struct, kw_only=True):
     @property
     def name(self) -> str:
         return f"{self.started_at}, seed {self.seed}"
+
+    def seed_of(self, number: int) -> int:
+        """For the burn's turn or the round with this number."""
+        return self.seed if self.same_seed else self.seed + number
 
     @property
     def stores_faults(self) -> bool:
@@ -161,6 +178,8 @@ class Setup(Struct):
     memory_bytes: int
     sm_count: int
     loads: list[LoadFacts]
+    software: str | None = None
+    """GPUs of one model give the same bits only if this is the same."""
 
 
 class Worker(Tagged, tag="worker"):
@@ -267,7 +286,7 @@ class Idle(Tagged, tag="idle"):
 
 
 class Digest(Tagged, tag="digest"):
-    """The fingerprint of a seed's first product, which GPUs of one model must share."""
+    """The fingerprint of a seed's first result, which GPUs of one model must share."""
 
     gpu_idx: int
     precision: Precision
@@ -276,6 +295,10 @@ class Digest(Tagged, tag="digest"):
     digest: str
     check: Check
     sparse: bool
+    parts: str = ""
+    """For a result of many operators, four hex digits for each."""
+    part_names: list[str] = []
+    """Theirs. A worker gives them only once for each precision."""
 
 
 class WrongResult(Tagged, tag="wrong_result"):
@@ -317,6 +340,27 @@ class WrongBytes(Tagged, tag="wrong_bytes"):
         return f"{place}: expected {self.expected_bits}, got {self.actual_bits}"
 
 
+class WrongDigest(Tagged, tag="wrong_digest"):
+    """Of several results of the same work, one that differs from the commonest."""
+
+    gpu_idx: int
+    check: Check
+    seed: int
+    where: str
+    expected_bits: str
+    actual_bits: str
+    agreeing: int
+    results: int
+
+    def __str__(self) -> str:
+        others = f"{self.agreeing} of {self.results} results have {self.expected_bits}"
+        return f"{self.where}, seed {self.seed}: its digest is {self.actual_bits}, and {others}"
+
+
+Wrong = WrongResult | WrongBytes | WrongDigest
+ErrorPattern = Literal["one word", "one bit", "one row", "scattered"]
+
+
 class Bandwidth(Struct):
     """The peak is that of the fastest step, which a stall of the host cannot have slowed."""
 
@@ -339,6 +383,11 @@ class CheckResult(Tagged, tag="check"):
     ranks: int | None = None
     unsupported: list[str] = []
     """The parts that this GPU lacks, or the check's own name if it does not apply at all."""
+    not_run: str | None = None
+    """Why it could not run, though the GPU may support it."""
+    sms_reached: int | None = None
+    error_pattern: ErrorPattern | None = None
+    """What the wrong words have in common."""
 
 
 class PeerLink(Tagged, tag="peer_link"):
@@ -410,6 +459,8 @@ class Scope(Struct, kw_only=True):
     min_tflops: float = 0
     tolerate_software_throttling: bool | None = None
     """None, here and for the tolerance, allows any."""
+    rail_bytes_per_s: dict[str, float] = {}
+    """For `gpu-fryer network`: the rate of each rail that passed."""
 
 
 class StandingFault(Scope, kw_only=True):
@@ -535,8 +586,7 @@ Observation = (
     | Progress
     | Idle
     | Digest
-    | WrongResult
-    | WrongBytes
+    | Wrong
     | CheckResult
     | PeerLink
     | DriverState

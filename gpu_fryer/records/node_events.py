@@ -67,6 +67,11 @@ class RdmaPort(Tagged, tag="rdma_port", kw_only=True):
         return f"{self.device}:{self.port}"
 
     @property
+    def card(self) -> str:
+        """A card can have a PCI function for each of its ports."""
+        return self.pci_address[:-2] if self.pci_address else self.device
+
+    @property
     def active(self) -> bool:
         return (self.state or "").startswith("ACTIVE")
 

@@ -27,8 +27,9 @@ class HostMonitor:
         """The first reading starts at once, while the driver is still being asked for its GPUs."""
         self._emit, self._run, self._lock = emit, settings.run, asyncio.Lock()
         self._checks = [check for check in settings.run.checks if SPECS[check].reads_host]
-        timeout_s = _BURN_TIMEOUT_S if self._run.duration_s else _STATUS_TIMEOUT_S
-        self._order = ReadHost(str(settings.hardware_root), bool(self._run.duration_s), timeout_s)
+        loads = bool(self._run.duration_s or self._run.network)
+        timeout_s = _BURN_TIMEOUT_S if loads else _STATUS_TIMEOUT_S
+        self._order = ReadHost(str(settings.hardware_root), loads, timeout_s)
         self._reader = None
         if self._checks and settings.hardware_root:
             self._reader = processes.spawn("gpu_fryer.sensors.host_reader")

@@ -56,6 +56,7 @@ def model_of(gpu: Gpu, capability: tuple[int, int] | None) -> SimulatedGpu:
     )
     speeds = reference_for(gpu).speeds
     bf16, memory, fabric = (speeds.get(name) for name in ("bf16", "memory", "all_reduce"))
+    bf16 = bf16 or speeds.get("fp16")
     link_bytes_per_s = (gpu.max_pcie or _LINK).bytes_per_s * _LINK_EFFICIENCY
     return SimulatedGpu(
         facts,

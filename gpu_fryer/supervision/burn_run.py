@@ -35,7 +35,8 @@ class BurnRun(RunBody):
         settings, emit, processes = self._settings, self._emit, self._processes
         host = MemoryWatch(settings, processes)
         burn_only = not any(SPECS[check].mode for check in settings.run.checks)
-        budget = HostBudget(*host.headroom(), 1, settings.run.simulated, burn_only)
+        extra_bytes = sum(SPECS[check].host_bytes for check in settings.run.checks)
+        budget = HostBudget(*host.headroom(), 1, settings.run.simulated, burn_only, extra_bytes)
         workers = ForkServerClient(processes, "gpu_fryer_kernels.entry", worker_environment())
         if budget.fits:
             workers.start()  # importing torch is most of the start-up, so it begins first

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from gpu_fryer.checks import SPECS
 from gpu_fryer.checks.spec import Mode
 from gpu_fryer.processes.clock import now
 from gpu_fryer.processes.protocol import RunCheck
-from gpu_fryer.records.events import Check, CheckResult, Incident, Observation
+from gpu_fryer.records.events import Check, CheckResult, Incident, Observation, Run
 from gpu_fryer.supervision.pair_runner import run_pairs
 from gpu_fryer.supervision.worker_session import WorkerSession
 from gpu_fryer.supervision.worker_supervisor import HANG_S, WorkerSupervisor
@@ -26,26 +26,29 @@ _FOLLOW_UP_S = 1.0
 async def run_checks(
     workers: list[WorkerSupervisor],
     seconds: dict[Check, float],
-    seed: int,
-    named: Collection[Check],
+    run: Run,
+    round_number: int,
     emit: Callable[[Observation], None],
 ) -> None:
     """This always ends. A GPU that has not finished a check by then lacks that evidence."""
 
+    def order_for(check: Check, its_s: float) -> RunCheck:
+        return RunCheck(check, run.seed_of(round_number), its_s, same_seed=run.same_seed)
+
     def orders(*modes: Mode) -> list[RunCheck]:
-        return [RunCheck(c, seed, its_s) for c, its_s in seconds.items() if SPECS[c].mode in modes]
+        return [order_for(c, its_s) for c, its_s in seconds.items() if SPECS[c].mode in modes]
 
     await _run_on_each(workers, orders(Mode.INDEPENDENT, Mode.SERIAL))
     for order in orders(Mode.SYNCHRONIZED):
         await _run_on_each(workers, [order])
     for order in orders(Mode.PAIRED):
-        await run_pairs(workers, order, order.check in named, emit)
+        await run_pairs(workers, order, order.check in run.named_checks, emit)
     for order in orders(Mode.COLLECTIVE):
         completed = await _run_collective(workers, order, emit)
         results = filter(None, (worker.session.last_result for worker in workers))
         wrong = sum(result.check == order.check and result.wrong > 0 for result in results)
         if (not completed or wrong > 1) and (follow_up := SPECS[order.check].follow_up):
-            await run_pairs(workers, RunCheck(follow_up, seed, _FOLLOW_UP_S), True, emit)
+            await run_pairs(workers, order_for(follow_up, _FOLLOW_UP_S), True, emit)
 
 
 async def _run_on_each(workers: list[WorkerSupervisor], orders: list[RunCheck]) -> None:
@@ -62,7 +65,7 @@ async def _run_on_each(workers: list[WorkerSupervisor], orders: list[RunCheck]) 
                         break
                     left_s -= now() - began
 
-    limit_s = sum(order.seconds for order in orders) + _OVERTIME_S
+    limit_s = sum(order.seconds + SPECS[order.check].overtime_s for order in orders) + _OVERTIME_S
     with suppress(TimeoutError):
         await asyncio.wait_for(asyncio.gather(*(run(each.session) for each in workers)), limit_s)
 

@@ -61,8 +61,10 @@ class NetworkRun(RunBody):
         assert to
         connection = await participant.connect(to, join_s)
         join = Join(fingerprint, placement.rank, (run.slurm_node or run.host)[:255])
-        tester = RailTester(settings, workers, gpus, host.tally)
+        tester = RailTester(settings, workers, gpus, host.tally, self._emit)
+        self._tasks.start(host.watch())
         await participant.take_part(connection, join, tester, self._emit, join_s)
+        await host.read()
         if coordinating:
             await coordinating
 

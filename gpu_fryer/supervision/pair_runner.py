@@ -4,10 +4,11 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
 from gpu_fryer.checks import SPECS
 from gpu_fryer.processes.clock import now
-from gpu_fryer.processes.protocol import CopyWith, EndCheck, RunCheck, Window
+from gpu_fryer.processes.protocol import CopyStarted, CopyWith, EndCheck, RunCheck, Window
 from gpu_fryer.records.events import CheckResult, Observation, PeerLink
 from gpu_fryer.supervision.worker_supervisor import WorkerSupervisor
 
@@ -48,15 +49,22 @@ class _Member:
         """None if the worker was lost for another reason."""
         session = self.worker.session
         session.send(order)
-        if not await session.answers.get():
-            return None
-        while True:
-            with suppress(TimeoutError):
+        answer = await session.answers.get()
+        while isinstance(answer, CopyStarted):
+            opened = answer.opened
+            try:
                 answer = await asyncio.wait_for(session.answers.get(), _HUNG_AFTER_S)
-                return answer if isinstance(answer, PeerLink) else None
-            if not await self.worker.stall_reason() and session.answers.empty():
-                error = f"GPU {self.index}'s copies did not end within {_HUNG_AFTER_S:g} s"
-                return PeerLink(self.index, order.partner_idx, trouble="hung", error=error)
+            except TimeoutError:
+                if await self.worker.stall_reason() or not session.answers.empty():
+                    continue
+                await self.restart()
+                what = "copies" if opened else "opening of that memory"
+                error = f"GPU {self.index}'s {what} did not end within {_HUNG_AFTER_S:g} s"
+                trouble: Literal["hung", "refused"] = "hung" if opened else "refused"
+                return PeerLink(self.index, order.partner_idx, trouble=trouble, error=error)
+        if isinstance(answer, PeerLink) and answer.trouble == "failed":
+            await self.restart()  # its CUDA context is of no more use
+        return answer if isinstance(answer, PeerLink) else None
 
     async def restart(self) -> None:
         await self.worker.restart_if_in(self._order.check)
@@ -79,8 +87,6 @@ async def _copy(member: _Member, partner: _Member, seconds: float) -> PeerLink |
             continue
         if not (link := await member.copy(CopyWith(partner.index, window.handle, seconds))):
             continue
-        if link.trouble in ("failed", "hung"):
-            await member.restart()  # its CUDA context is of no more use
         if link.wrong or link.trouble:
             await asyncio.sleep(0 if link.trouble == "refused" else _SETTLE_S)
             if not partner.in_check:
@@ -104,6 +110,7 @@ async def run_pairs(
         if worker.setup and worker.gpu.index not in paired:
             emit(CheckResult(worker.gpu.index, order.check, unsupported=[order.check]))
     failed: set[frozenset[int]] = set()
+    """The pairs that have cost a worker."""
 
     async def copy(index: int, partner_idx: int, seconds: float) -> None:
         pair, failures = frozenset({index, partner_idx}), Counter(i for p in failed for i in p)
@@ -111,7 +118,7 @@ async def run_pairs(
             return
         if link := await _copy(members[index], members[partner_idx], seconds):
             emit(link)
-            if link.trouble in ("failed", "hung"):
+            if link.trouble and not members[index].in_check:
                 failed.add(pair)
 
     end = now() + order.seconds

@@ -13,6 +13,7 @@ from gpu_fryer.nvidia import nccl
 from gpu_fryer.processes.children import Child, ChildGone, ForkServerClient
 from gpu_fryer.processes.protocol import Finished, OpenRank, RankDone, StartRank, StoreKey
 from gpu_fryer.records.network_events import MAX_TEXT_CHARS, Ending, Rail, Transfer
+from gpu_fryer.supervision import diagnosis
 from gpu_fryer.units import MIB
 
 # After another rank has given up, this one may still have a cause of its own to report.
@@ -31,9 +32,15 @@ class RankProcess:
         self.task, self._send = task, send
         self._child: Child | None = None
         self._result: Transfer | None = None
+        self.gpu_fault: FindingError | None = None
         self._given_up = asyncio.Event()
         self._log = os.memfd_create("nccl-log")
         self.log_path = Path(f"/proc/{os.getpid()}/fd/{self._log}")
+
+    def _not_run(self, error: FindingError) -> Transfer:
+        if error.code.severity == "unhealthy":
+            self.gpu_fault = error
+        return ended("not run", str(error))
 
     def fail(self, transfer: Transfer) -> None:
         self._result = transfer
@@ -53,7 +60,7 @@ class RankProcess:
                 ended("not run", f"its worker {(await child.wait_exit()).exit_description()}")
             )
         except FindingError as error:
-            self.fail(ended("not run", str(error)))
+            self.fail(self._not_run(error))
 
     def take(self, message: GroupKey | GiveUp) -> None:
         if isinstance(message, GiveUp):
@@ -89,12 +96,10 @@ class RankProcess:
             while isinstance(message := await child.receive(None), StoreKey):
                 self._send(GroupKey(self.task.group, message.key, message.value))
         except FindingError as error:
-            return ended("not run", str(error))
+            return self._not_run(error)
         except ChildGone:
-            dead = await child.wait_exit()
-            # torch aborts the process on an error of NCCL's.
-            ending: Ending = "failed" if dead.signal == "SIGABRT" else "not run"
-            return ended(ending, f"its worker {dead.exit_description()}")
+            _, code, text = diagnosis.classify_exit(await child.wait_exit(), False, True, True)
+            return self._not_run(FindingError(code, text)) if code else ended("failed", text)
         assert isinstance(message, RankDone), message
         return message.transfer
 
@@ -102,8 +107,11 @@ class RankProcess:
         path = nccl.path_in(os.pread(self._log, _MAX_LOG_BYTES, 0).decode(errors="replace"))
         if rails[0].rdma and path.sockets:
             return ended("bypassed", "NCCL used TCP sockets in place of RDMA")
-        if result.ending == "failed" and path.warning:
-            return ended("failed", f"{path.warning}; {result.detail}")
+        if result.ending == "failed":
+            detail = "; ".join(filter(None, [path.warning, result.detail]))
+            if rails[0].rdma and not path.started:
+                return ended("not run", f"NCCL's ranks did not meet: {detail}")
+            return ended("not run" if nccl.is_of_the_setup(detail) else "failed", detail)
         carried, sent = result.carried_bytes, result.checked_bytes
         if (
             result.ending == "passed"

@@ -52,7 +52,7 @@ async def _renew_operands(
             return
         await sleep_until(start + at_s)
         for worker in pool.workers:
-            worker.session.set_burn(StartBurn(number, settings.run.seed + number))
+            worker.session.set_burn(StartBurn(number, settings.run.seed_of(number)))
 
 
 async def _run_rounds(
@@ -62,16 +62,12 @@ async def _run_rounds(
     if schedule.preview_at_s:
         await sleep_until(start + schedule.preview_at_s)
         least = dict.fromkeys(schedule.check_s, 0.0)
-        await run_checks(
-            pool.workers, least, run.seed + schedule.rounds, run.named_checks, context.emit
-        )
+        await run_checks(pool.workers, least, run, schedule.rounds, context.emit)
     for number in range(schedule.rounds):
         await sleep_until(start + number * schedule.round_s + schedule.burn_s)
         if now() > start + run.duration_s and number:
             return
-        await run_checks(
-            pool.workers, schedule.check_s, run.seed + number, run.named_checks, context.emit
-        )
+        await run_checks(pool.workers, schedule.check_s, run, number, context.emit)
 
 
 async def _inject(pool: WorkerPool, injection: Injection, start: float) -> None:

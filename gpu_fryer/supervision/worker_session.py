@@ -28,6 +28,7 @@ from gpu_fryer.records.events import (
     Sample,
     Work,
     WrongBytes,
+    WrongDigest,
     WrongResult,
 )
 
@@ -121,7 +122,7 @@ class WorkerSession:
                 self.answers.put_nowait(message)
             case Digest():
                 self._emit(message)
-            case WrongResult() | WrongBytes():
+            case WrongResult() | WrongBytes() | WrongDigest():
                 self._emit(message)
                 self._injections = [
                     d for d in self._injections if d not in ("bitflip", message.check)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpu_fryer.checks import BACKGROUND_CHECK
+from gpu_fryer.checks import BACKGROUND_CHECK, SPECS
 from gpu_fryer.errors import FindingError
 from gpu_fryer.planning import budget, precisions
 from gpu_fryer.planning.settings import Settings
@@ -198,7 +198,8 @@ class WorkerSupervisor:
             names = precisions.resolve(settings.precisions, device.capability)
             planned = budget.plan(settings.memory, device, context.host_budget, self._oom_kills)
             stage = "running its first matmuls"
-            worker.send(Prepare(planned, names, settings.run.seed))
+            own_kernels = any(SPECS[check].own_kernels for check in settings.run.checks)
+            worker.send(Prepare(planned, names, settings.run.seed, own_kernels))
             while not isinstance(message := await worker.receive(limit_s), Ready):
                 self.session.handle(message)
         except TimeoutError:

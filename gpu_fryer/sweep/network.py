@@ -57,6 +57,7 @@ def _open(directory: SweepDirectory, names: list[str]) -> SweepDirectory:
         paths={flag: path for flag, path in burn.paths.items() if flag == "--state-dir"},
         network=False,
         expect=None,
+        seed=None,
         time=None,
         max_nodes=None,
     )

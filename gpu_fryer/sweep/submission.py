@@ -89,8 +89,9 @@ def options(directory: SweepDirectory, job: Job, node: Node) -> list[str]:
 
 def script(directory: SweepDirectory, job: Job, node: Node) -> str:
     request, lines = directory.state.request, ["#!/bin/sh"]
-    expect = [f"--expect={directory.description}"] if request.expect else []
-    arguments = shlex.join([f"--record={directory.record_of(job)}", *request.burn, *expect])
+    ours = [f"--expect={directory.description}"] if request.expect else []
+    ours += [] if request.seed is None else [f"--seed={request.seed}"]
+    arguments = shlex.join([f"--record={directory.record_of(job)}", *request.burn, *ours])
     lines += [f"export {name}={shlex.quote(text)}" for name, text in request.environment.items()]
     if request.simulated:
         lines.append("unset CUDA_VISIBLE_DEVICES")  # it is about the real GPUs

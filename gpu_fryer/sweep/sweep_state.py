@@ -25,6 +25,8 @@ class Request(Struct, kw_only=True):
     """The burn's options that were set there, which a later launcher's must not change."""
     paths: dict[str, str] = {}
     """By option, what the burn writes to besides its record. An image needs these mounted."""
+    seed: int | None = None
+    """The same on all nodes, so that their results can be compared."""
     expect: Description | None = None
     node_options: list[str] = []
     """Those of the burn's options that find the node's GPUs and state."""

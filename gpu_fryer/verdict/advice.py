@@ -11,7 +11,6 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding
 from gpu_fryer.records.events import DEFAULT_TOLERANCE, Run, Scope
 from gpu_fryer.units import MIB
-from gpu_fryer.verdict import network_rules
 from gpu_fryer.verdict.node_faults import STORED
 from gpu_fryer.verdict.standing_faults import Standing, widest
 
@@ -19,7 +18,6 @@ from gpu_fryer.verdict.standing_faults import Standing, widest
 _DEFAULT_MEMORY_COVERS = 0.92
 # Findings about something that the node had in an earlier run.
 _MAY_BE_INTENDED = {Code.FAILED_EARLIER, Code.GPU_LEFT_THE_BUS, Code.RAIL_DOWN}
-_OF_THE_NETWORK = {code.value for code in network_rules.CODES}
 _ACTIONS = {code.value: code.action for code in Code}
 
 
@@ -41,7 +39,7 @@ def advise(
             gpu = evidence.gpus[min(evidence.gpus) if index is None else index]
             if earlier:
                 finding.action = _ACTIONS.get(faults[0].code, finding.action)
-            if of_a_burn := [fault for fault in faults if fault.code not in _OF_THE_NETWORK]:
+            if of_a_burn := [fault for fault in faults if not fault.rail_bytes_per_s]:
                 must_be_replaced = index is not None and standing[0].must_be_replaced
                 _add_command(finding, gpu, widest(of_a_burn), must_be_replaced)
             if len(of_a_burn) < len(faults):

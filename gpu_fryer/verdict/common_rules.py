@@ -7,13 +7,19 @@ from gpu_fryer.checks.spec import Mode, RuleResults
 from gpu_fryer.evidence import limits
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.codes import Code
-from gpu_fryer.records.events import Incident, Throttle
+from gpu_fryer.records.events import ErrorPattern, Incident, Throttle
 
 _CAUSES: dict[Throttle, str] = {
     "HW_THERMAL_SLOWDOWN": "hardware thermal slowdown (cooling)",
     "HW_POWER_BRAKE_SLOWDOWN": "power brake (power delivery)",
     "HW_SLOWDOWN": "hardware slowdown (cooling or power delivery)",
     "SW_THERMAL_SLOWDOWN": "software thermal slowdown (cooling)",
+}
+_PATTERNS: dict[ErrorPattern, str] = {
+    "one word": "All errors were in one word",
+    "one bit": "All errors were in the same bits of different words",
+    "one row": "All errors were in one row of 16 KiB",
+    "scattered": "The errors shared neither a bit nor a row",
 }
 
 
@@ -29,7 +35,16 @@ def wrong_results(evidence: Evidence) -> Iterator[Incident]:
         for gpu in wrong:
             first = f"; the first: {gpu.first_wrong[check]}" if check in gpu.first_wrong else ""
             what = f"{gpu.wrong_count(check)} wrong {spec.unit}{first}"
-            yield Incident(gpu.index, code, what, check)
+            if check in gpu.checks and (pattern := gpu.checks[check].error_pattern):
+                what += f". {_PATTERNS[pattern]}"
+            excuses = spec.excuse(gpu, evidence) if spec.excuse else iter(())
+            yield Incident(gpu.index, *next(excuses, (code, what)), check)
+
+
+def _not_run(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
+    for check, result in gpu.checks.items():
+        if result.not_run:
+            yield Code.CHECK_NOT_RUN, f"the {check} check could not run: {result.not_run}"
 
 
 def _crashes(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
@@ -88,4 +103,4 @@ def _shared(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
         yield Code.GPU_SHARED, f"another process used it for {gpu.shared_s} s of the burn"
 
 
-GPU_RULES = (_crashes, _throttling, _power_limit, _silence, _shared)
+GPU_RULES = (_not_run, _crashes, _throttling, _power_limit, _silence, _shared)

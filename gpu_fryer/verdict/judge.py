@@ -25,6 +25,7 @@ from gpu_fryer.verdict import (
     expectation,
     network_rules,
     node_faults,
+    reproduction,
     standing_faults,
 )
 from gpu_fryer.verdict.coverage import coverage, shortfall
@@ -71,6 +72,7 @@ def conclude(evidence: Evidence) -> Conclusion:
     ]
     findings = [_finding(incident, evidence) for incident in _said_once(incidents, len(gpus))]
     findings.sort(key=Finding.rank)
+    reproduction.add_commands(findings, evidence)
     advice.advise(findings, standing, of_the_node, evidence)
     problems = (Problem(f.gpu_idx, f.code) for f in findings if f.severity != "warning")
     verdict = Verdict(
@@ -116,10 +118,7 @@ def _apply_rules(evidence: Evidence, run: Run) -> Iterator[Incident]:
             Incident(index, *each, check) for check, rule in rules for each in rule(gpu, evidence)
         )
     yield from _merged(found)
-    known_wrong = [index for index, gpu in evidence.gpus.items() if gpu.computed_wrongly]
-    yield from {
-        (i.gpu_idx, i.code): i for i in evidence.digests.disagreements(known_wrong)
-    }.values()
+    yield from {(i.gpu_idx, i.code): i for _, i in evidence.disagreements()}.values()
 
 
 def _with_gpu_at_fault(incidents: list[Incident]) -> list[Incident]:

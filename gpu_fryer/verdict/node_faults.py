@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from gpu_fryer.checks import node_kernel_log
 from gpu_fryer.checks.node import part_needed
 from gpu_fryer.evidence.run import Evidence
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.conclusions import Finding, status_of
-from gpu_fryer.records.events import Incident, KnownNode, Scope, StandingFault
+from gpu_fryer.records.events import Incident, KnownNode, Scope
 from gpu_fryer.records.node_events import KernelError, sysfs_address
 from gpu_fryer.verdict import network_rules
 from gpu_fryer.verdict.standing_faults import (
@@ -64,15 +64,19 @@ def _outcome(found: Findings, evidence: Evidence) -> Outcome | None:
         for each in stored
     ]
     if evidence.run.network:  # only the rails that were tested count, and not for how long
-        scope = Scope(tested=evidence.network.rails("passed", "not repeated"), memory_bytes=0)
-        needed = evidence.network.rails("faulty")
+        network, parts = evidence.network, evidence.node.parts_read
+        scope = Scope(tested=[*parts], memory_bytes=0, rail_bytes_per_s=network.passed)
+        rails = {
+            each.code.value: network.faulty for each in stored if each.code in network_rules.CODES
+        }
         faults = [
-            StandingFault(
-                **asdict(replace(scope, tested=needed)),
-                code=f.code,
-                message=f.message,
-                run=f.run,
-                of_the_node=True,
+            replace(
+                f,
+                tested=[],
+                load_s=0,
+                tflops_tolerance=None,
+                tolerate_software_throttling=None,
+                rail_bytes_per_s=rails.get(f.code, network.passed),
             )
             for f in faults
         ]

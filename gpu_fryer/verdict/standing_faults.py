@@ -146,7 +146,7 @@ def _is_collective(check: Check | None) -> bool:
 def _applies(check: Check, gpu: GpuEvidence, evidence: Evidence) -> bool:
     if SPECS[check].reads_host:
         return SPECS[check].has_tested(gpu, evidence)
-    if check in gpu.checks and check in gpu.checks[check].unsupported:
+    if (result := gpu.checks.get(check)) and (check in result.unsupported or result.not_run):
         return False
     if steps := SPECS[check].steps:
         gpus = [each.info for each in evidence.gpus.values() if each.setup]
@@ -178,6 +178,7 @@ def covers(scope: Scope, needed: Scope) -> bool:
         and scope.slice_uuid in (None, needed.slice_uuid)
         and _no_looser(scope.tflops_tolerance, needed.tflops_tolerance)
         and scope.min_tflops >= needed.min_tflops
+        and all(scope.rail_bytes_per_s.get(n, -1) >= r for n, r in needed.rail_bytes_per_s.items())
         and _no_looser(scope.tolerate_software_throttling, needed.tolerate_software_throttling)
     )
 
@@ -200,6 +201,9 @@ def widest(scopes: Sequence[Scope]) -> Scope:
         tflops_tolerance=min(tolerances, default=None),
         min_tflops=max(each.min_tflops for each in scopes),
         tolerate_software_throttling=min(tolerates, default=None),
+        rail_bytes_per_s=dict(
+            sorted(rate for each in scopes for rate in each.rail_bytes_per_s.items())
+        ),
     )
 
 

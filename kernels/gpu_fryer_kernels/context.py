@@ -1,7 +1,11 @@
 """What every check works with: the device, its arena, and the way back to the supervisor."""
 
+import os
+import platform
+import re
 from collections import deque
 from collections.abc import Generator
+from contextlib import suppress
 from functools import cache
 
 import torch
@@ -15,10 +19,20 @@ from gpu_fryer_kernels.matmul import layout as layouts
 from gpu_fryer_kernels.matmul.calibration import Load, allocate, calibrate
 from gpu_fryer_kernels.matmul.exact import ExactProduct
 from gpu_fryer_kernels.matmul.layout import Layout
+from gpu_fryer_kernels.not_run import NotRun, unless_a_gpu_fault
 from gpu_fryer_kernels.reporter import Reporter
+from gpu_fryer_kernels.triton_kernels.launch import Kernels
 
 # Large enough that a copy's launch is under 1% of its time. The host's budget includes it.
 _PINNED_BYTES = 32 * MIB
+_CHANGES_BITS = re.compile("CUBLAS|TORCH_BLAS|TORCH_ALLOW|TORCH_CUDNN|CUDA_MPS_ACTIVE")
+
+
+def _software() -> str:
+    """With the settings that change which kernels cuBLAS and torch choose."""
+    settings = (f"{n}={v}" for n, v in sorted(os.environ.items()) if _CHANGES_BITS.match(n))
+    versions = (f"torch {torch.__version__}", f"CUDA {torch.version.cuda}", platform.machine())
+    return ", ".join([*versions, *settings])
 
 
 class CheckContext:
@@ -38,7 +52,23 @@ class CheckContext:
             self.load(layouts.choose(precision, sm_count, arena_bytes), "burn", order.seed)
             for precision in order.precisions
         ]
-        self.setup = Setup(memory_bytes, sm_count, [load.facts for load in self.burn_loads])
+        loads = [load.facts for load in self.burn_loads]
+        self.setup = Setup(memory_bytes, sm_count, loads, _software())
+        self._kernels: Kernels | NotRun | None = None
+        with suppress(NotRun):
+            if order.own_kernels:
+                self.kernels()
+
+    def kernels(self) -> Kernels:
+        """Raises NotRun."""
+        try:
+            with unless_a_gpu_fault():
+                self._kernels = self._kernels or self.device.load_kernels(self.arena.nbytes)
+        except NotRun as error:
+            self._kernels = NotRun(f"its kernels could not be loaded: {error}")
+        if isinstance(self._kernels, NotRun):
+            raise self._kernels
+        return self._kernels
 
     def next_order(self) -> Generator[None, None, CopyWith | EndCheck]:
         """For a check of pairs, in which the supervisor orders each step."""

@@ -11,6 +11,7 @@ from gpu_fryer.processes.protocol import WorkerFault
 from gpu_fryer.records.events import Check
 
 _SLOW_SPEED = 0.7
+_CHANCE_OF_EACH_OPERATOR = 0.03
 
 
 def _flip_a_bit(tensor: torch.Tensor) -> None:
@@ -49,6 +50,12 @@ class FaultInjector:
                 self.flips.remove(fault)
                 _flip_a_bit(tensor)
                 return
+
+    def corrupt_some(self, check: Check, tensor: torch.Tensor) -> None:
+        """For a step of many operators, so that the flip is not always in the first."""
+        suits = self.flips and tensor.is_floating_point() and tensor.is_contiguous()
+        if suits and random.random() < _CHANCE_OF_EACH_OPERATOR:
+            self.corrupt(check, tensor.detach())
 
     def corrupt_link(self, tensor: torch.Tensor) -> None:
         """A bad link lasts, and spoils the copies with every partner."""

@@ -14,15 +14,17 @@ import torch
 import torch.distributed as dist
 
 from gpu_fryer.host.traffic import sent_bytes
-from gpu_fryer.nvidia.cuda_errors import is_own_fault
+from gpu_fryer.nvidia.cuda_errors import classify, is_own_fault
 from gpu_fryer.processes.channel import ParentChannel
 from gpu_fryer.processes.protocol import Finished, Open, OpenRank, RankDone, StartRank, StoreKey
-from gpu_fryer.records.network_events import MAX_TEXT_CHARS, Transfer
+from gpu_fryer.records.codes import Code
+from gpu_fryer.records.network_events import MAX_TEXT_CHARS, Ending, Transfer
 from gpu_fryer_kernels.devices.cuda import CudaDevice
 from gpu_fryer_kernels.known_sum import KnownSum, bus_bytes
 
-_MIN_STEPS, _MAX_STEPS = 3, 4096
+_MIN_STEPS, _GROWTH = 3, 4
 _POLL_S = 0.01
+_OF_THE_HOST = (Code.NOT_ENOUGH_MEMORY, Code.WRONG_TORCH_BUILD, Code.FABRIC_NOT_READY)
 
 
 def _relay_keys(channel: ParentChannel, store: dist.Store, known: set[str]) -> None:
@@ -47,6 +49,8 @@ class Exchange:
         self._buffers, self._order = memory[:2], order
         self._known = KnownSum(memory[2:], order.rank, order.ranks)
         self._result = Transfer(ending="passed")
+        # CUDA loads each kernel on first use.
+        self._known.first_wrong(self._known.part(self._buffers[0], 0), 0)
 
     def _steps(self, first: int, count: int) -> Iterator[float]:
         """The time at the start, and after each step's check."""
@@ -73,14 +77,20 @@ class Exchange:
             result.ending, result.detail = "wrong", f"seed {seed}, offset {word.offset:#x}: {what}"
 
     def run(self) -> Transfer:
-        order = self._order
-        _, connected, second = self._steps(0, 2)
-        wanted = min(max(int(order.seconds / (second - connected)), _MIN_STEPS), _MAX_STEPS)
-        dist.all_reduce(
-            count := torch.tensor([wanted], device=self._buffers.device), dist.ReduceOp.MIN
-        )
-        moments = list(self._steps(2, min(max(int(count), _MIN_STEPS), _MAX_STEPS)))
-        step_s = statistics.median(end - start for start, end in itertools.pairwise(moments))
+        """Batches of steps grow until any rank's time is up."""
+        order, place = self._order, self._buffers.device
+        list(self._steps(0, 1))  # this connects the ranks
+        deadline, done, steps_s = time.monotonic() + order.seconds, 1, list[float]()
+        count = _MIN_STEPS
+        while count:
+            moments = list(self._steps(done, count))
+            steps_s += (end - start for start, end in itertools.pairwise(moments))
+            done += count
+            fitting = int((deadline - moments[-1]) * count / (moments[-1] - moments[0]))
+            wanted = torch.tensor([min(fitting, _GROWTH * count)], device=place)
+            dist.all_reduce(wanted, dist.ReduceOp.MIN)
+            count = min(int(wanted), _GROWTH * count) if wanted >= _MIN_STEPS else 0
+        step_s = statistics.median(steps_s)
         self._result.bytes_per_s = bus_bytes(order.size_bytes, order.ranks) / step_s
         return self._result
 
@@ -102,7 +112,8 @@ def serve(channel: ParentChannel, order: OpenRank) -> None:
     except RuntimeError as error:
         if is_own_fault(str(error)):
             raise
-        transfer = Transfer(ending="failed", detail=" ".join(str(error).split())[:MAX_TEXT_CHARS])
+        ending: Ending = "not run" if classify(str(error), False) in _OF_THE_HOST else "failed"
+        transfer = Transfer(ending=ending, detail=" ".join(str(error).split())[:MAX_TEXT_CHARS])
     after = sent_bytes(order.rail, order.host_root) if order.rail else None
     if before is not None and after is not None and after >= before:
         transfer.carried_bytes = after - before

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from gpu_fryer.processes.protocol import Heartbeat, Message, Worked
-from gpu_fryer.records.events import Check, Digest, LoadFacts, Work, WrongBytes, WrongResult
+from gpu_fryer.records.events import Check, Digest, LoadFacts, Work, Wrong, WrongBytes, WrongResult
 from gpu_fryer_kernels.mismatch import Mismatch, WrongWord
 
 HEARTBEAT_S = 0.5
@@ -44,12 +44,12 @@ class Reporter:
     def wrong_product(
         self, check: Check, load: LoadFacts, seed: int, sparse: bool, mismatch: Mismatch
     ) -> None:
-        self._detail(WrongResult(self.gpu_idx, load.precision, seed, *mismatch, check, sparse))
+        self.wrong(WrongResult(self.gpu_idx, load.precision, seed, *mismatch, check, sparse))
 
     def wrong_word(self, check: Check, seed: int, where: str, word: WrongWord) -> None:
-        self._detail(WrongBytes(self.gpu_idx, check, seed, where, *word))
+        self.wrong(WrongBytes(self.gpu_idx, check, seed, where, *word))
 
-    def _detail(self, wrong: WrongResult | WrongBytes) -> None:
+    def wrong(self, wrong: Wrong) -> None:
         self._detailed[wrong.check] += 1
         if self._detailed[wrong.check] <= _MAX_DETAILED:
             self.send(wrong)

@@ -1,5 +1,6 @@
 """One GPU's worker: it burns, runs checks, and answers its supervisor between any two steps."""
 
+import ctypes
 import signal
 import time
 from collections.abc import Iterator
@@ -30,7 +31,13 @@ from gpu_fryer_kernels.devices.base import DeviceEvent
 from gpu_fryer_kernels.devices.cuda import CudaDevice
 from gpu_fryer_kernels.devices.simulated import SimulatedDevice
 from gpu_fryer_kernels.matmul.loop import MatmulLoop
+from gpu_fryer_kernels.not_run import NotRun
 from gpu_fryer_kernels.reporter import HEARTBEAT_S, Reporter
+
+
+def _return_free_memory() -> None:
+    """CUDA unpacks kernels in the heap, and the C library would keep what it then frees."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def serve(channel: ParentChannel) -> None:
@@ -44,6 +51,7 @@ def serve(channel: ParentChannel) -> None:
         context = CheckContext(
             device, channel.expect(Prepare), Reporter(channel.send, order.gpu.index)
         )
+        _return_free_memory()
         channel.send(Ready(context.setup))
         return WorkerLoop(channel, context).run()
     except (RuntimeError, AssertionError) as error:  # a CPU build of torch raises the latter
@@ -117,7 +125,11 @@ class WorkerLoop:
     def _run_check(self, order: RunCheck) -> Iterator[None]:
         self._channel.send(CheckStarted(order.check))
         started, result = time.monotonic(), CheckResult(self._context.reporter.gpu_idx, order.check)
-        yield from CHECKS[order.check](self._context, order, result)
+        try:
+            yield from CHECKS[order.check](self._context, order, result)
+        except NotRun as error:
+            result.not_run = str(error)
+        _return_free_memory()
         result.seconds = round(time.monotonic() - started, 3)
         self._check = None
         self._channel.send(result)

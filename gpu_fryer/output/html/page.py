@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -15,34 +14,10 @@ from gpu_fryer.output.html import vendor
 from gpu_fryer.output.html.series import Series
 from gpu_fryer.output.html.template import fill
 from gpu_fryer.output.sink import FileSink, Warn
-from gpu_fryer.planning.precisions import options_for
 from gpu_fryer.records.conclusions import Conclusion
 from gpu_fryer.records.events import DetectedGpus, Observation, Progress
-from gpu_fryer.units import MIB
+from gpu_fryer.verdict import reproduction
 from gpu_fryer.verdict.judge import conclude
-
-
-def reproduction(evidence: Evidence, gpu: GpuEvidence) -> str:
-    """The same operands and limits. Only a wrong result can be had again without the peers."""
-    run = gpu.run
-    gpus = [gpu.info] if gpu.first_wrong else [each.info for each in evidence.gpus.values()]
-    names = [g.uuid if g.mig_parent else f"GPU-{g.uuid}" for g in gpus if g.uuid]
-    options = {
-        "--seed": run.seed,
-        "--checks": ",".join(run.checks),
-        "--tflops-tolerance": f"{run.tflops_tolerance:g}",
-        "--min-tflops": run.min_tflops,
-        "--memory": gpu.setup and f"{gpu.setup.memory_bytes // MIB}M",
-        "--simulate": max(evidence.gpus) + 1 if run.simulated else None,
-        "--gpus": ",".join(filter(None, names)) or None,
-    }
-    words = ["gpu-fryer", str(run.duration_s)]
-    loads = gpu.setup.loads if gpu.setup else []
-    words += options_for(load.precision for load in loads)
-    words += [
-        word for flag, value in options.items() if value is not None for word in (flag, str(value))
-    ]
-    return shlex.join(words)
 
 
 def _peer_trouble(gpu: GpuEvidence, other: GpuEvidence) -> str | None:
@@ -74,7 +49,7 @@ def render(conclusion: Conclusion, evidence: Evidence, series: Series | None) ->
         ],
         chart=chart,
         stretch_s=series.stretch_s if series else 1,
-        reproduction=partial(reproduction, evidence),
+        reproduction=partial(reproduction.of_the_run, evidence),
         facts=partial(vendor.facts, evidence),
         other_kernel_lines=vendor.kernel_lines(evidence, None),
         best_peer_gbps=max(peer_gbps, default=any(g.peers for g in evidence.gpus.values())),

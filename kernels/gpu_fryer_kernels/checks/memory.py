@@ -150,7 +150,7 @@ def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator
         if number >= 2 and time.monotonic() > deadline:
             break
         if number % _PASSES_PER_PATTERN == 0:
-            passes.write(order.seed + number // _PASSES_PER_PATTERN)
+            passes.write(order.case_seed(number))
         for chunk in passes.chunks:
             passes.read(chunk, inverted=number % 2 == 1)
             yield

@@ -17,6 +17,7 @@ from gpu_fryer_kernels.context import CheckContext
 from gpu_fryer_kernels.devices.base import PeerMemory
 from gpu_fryer_kernels.meter import Meter
 from gpu_fryer_kernels.mismatch import first_wrong_word
+from gpu_fryer_kernels.not_run import first_line
 
 _OWNERS_BYTES, _COPY_BYTES = 4 * MIB, 64 * MIB
 _MIN_ROUND_TRIPS = 4
@@ -26,10 +27,6 @@ _ODD = 0x2545F4914F6CDD1D
 def _owners_data(out: torch.Tensor, seed: int, gpu_idx: int) -> torch.Tensor:
     """Not random numbers, as those differ between models."""
     return torch.arange(len(out), out=out).add_(seed << 30 | gpu_idx << 20).mul_(_ODD)
-
-
-def _first_line(error: RuntimeError) -> str:
-    return str(error).strip().partition("\n")[0][:300]
 
 
 class _Copier:
@@ -85,20 +82,21 @@ def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator
         memory, handle = context.share((_OWNERS_BYTES + _COPY_BYTES) // device.scale**2)
         own, window = memory[: own.nbytes].view(torch.int64), Window(handle)
     except RuntimeError as error:
-        window = Window(None, _first_line(error))
+        window = Window(None, first_line(error))
     _owners_data(own, order.seed, reporter.gpu_idx)
     device.record_event().wait()
     reporter.send(window)
 
     while isinstance(step := (yield from context.next_order()), CopyWith):
-        reporter.send(CopyStarted())
+        reporter.send(CopyStarted(opened=False))
         link, peer = PeerLink(reporter.gpu_idx, step.partner_idx), None
         try:
             peer = device.open_shared(step.handle)
+            reporter.send(CopyStarted(opened=True))
             copier.copy(peer, link, step.seconds)
             peer.close()
         except RuntimeError as error:  # it may come from either end
-            link.trouble, link.error = "failed" if peer else "refused", _first_line(error)
+            link.trouble, link.error = "failed" if peer else "refused", first_line(error)
         result.checked += link.checked
         reporter.send(link)
 

@@ -1,5 +1,6 @@
 """What the load needs from a device. Work is queued, and finishes in order, some time later."""
 
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy.typing as npt
@@ -8,6 +9,7 @@ import torch
 from gpu_fryer.planning.precisions import PRECISIONS
 from gpu_fryer.processes.protocol import DeviceFacts, TransferPath
 from gpu_fryer.records.events import Precision
+from gpu_fryer_kernels.triton_kernels.launch import Kernels
 
 
 def dtypes(precision: Precision) -> tuple[torch.dtype, torch.dtype]:
@@ -61,6 +63,12 @@ class Device(Protocol):
         """New device memory, and the handle with which other workers open it."""
 
     def open_shared(self, handle: str) -> PeerMemory: ...
+
+    def load_kernels(self, arena_bytes: int) -> Kernels:
+        """Raises RuntimeError."""
+
+    def freed(self, arena: torch.Tensor) -> AbstractContextManager[None]:
+        """For work whose memory torch allocates. The arena's views work again afterwards."""
 
     def moved(self, size_bytes: int, path: TransferPath) -> None:
         """Note the traffic that has just been queued. A simulated device's clock advances only by

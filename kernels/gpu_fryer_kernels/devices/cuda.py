@@ -1,6 +1,8 @@
 """A real GPU."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -8,6 +10,8 @@ from gpu_fryer.processes.protocol import DeviceFacts, Open, TransferPath
 from gpu_fryer.records.events import Precision
 from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy, PeerMemory
 from gpu_fryer_kernels.devices.cuda_ipc import CudaPeerMemory, handle_of
+from gpu_fryer_kernels.triton_kernels.cubins import bundle_for
+from gpu_fryer_kernels.triton_kernels.launch import CubinKernels, Kernels
 
 
 class CudaEvent:
@@ -80,6 +84,21 @@ class CudaDevice:
 
     def open_shared(self, handle: str) -> PeerMemory:
         return CudaPeerMemory(handle, torch.cuda.current_stream().cuda_stream)
+
+    def load_kernels(self, arena_bytes: int) -> Kernels:
+        major, minor = self.facts.capability
+        return CubinKernels(bundle_for(10 * major + minor), torch.cuda.current_stream().cuda_stream)
+
+    @contextmanager
+    def freed(self, arena: torch.Tensor) -> Iterator[None]:
+        storage, size_bytes = arena.untyped_storage(), arena.nbytes
+        storage.resize_(0)
+        torch.cuda.empty_cache()  # or something that lasts could be put in the middle of its block
+        try:
+            yield
+        finally:
+            torch.cuda.empty_cache()
+            storage.resize_(size_bytes)
 
     def moved(self, size_bytes: int, path: TransferPath) -> None:
         """A real GPU keeps its own pace."""

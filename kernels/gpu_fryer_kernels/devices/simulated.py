@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,13 @@ from gpu_fryer.processes.protocol import SimulatedGpu, TransferPath
 from gpu_fryer.records.events import Precision
 from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy, PeerMemory
 from gpu_fryer_kernels.matmul.layout import TILE
+from gpu_fryer_kernels.triton_kernels.catalog import LINE_WORDS
+from gpu_fryer_kernels.triton_kernels.launch import InterpretedKernels, Kernels
 
 # The model catches up after a stall this long, so that a noisy host does not change its speed.
 _CATCH_UP_S = 1.0
+# So that the order of a march still matters.
+_MIN_PROGRAMS = 4
 
 
 class SimulatedEvent:
@@ -92,6 +97,13 @@ class SimulatedDevice:
 
     def open_shared(self, handle: str) -> PeerMemory:
         return SimulatedPeerMemory(handle)
+
+    def load_kernels(self, arena_bytes: int) -> Kernels:
+        lines = arena_bytes // 8 // LINE_WORDS
+        return InterpretedKernels(lines=1 << (lines // _MIN_PROGRAMS).bit_length() - 1)
+
+    def freed(self, arena: torch.Tensor) -> AbstractContextManager[None]:
+        return nullcontext()  # it is small, and numpy's views of it forbid that
 
     def moved(self, size_bytes: int, path: TransferPath) -> None:
         self._queue(size_bytes / self._model.bytes_per_s[path])

@@ -1,0 +1,1 @@
+"""A transformer's training step, and the digests of its operators."""
