@@ -103,6 +103,8 @@ def all_checks(count: int, flags: list[str]) -> None:
         "63.5 s",
     )
     row("SMs reached", str(seen.result["checks"]["sm"]["sms_reached"]), "all")
+    if clean < count:
+        raise click.ClickException(f"{count - clean} of the {count} runs had a finding")
     if flags:
         return
     for name, target in (("rewritten", 1450), ("read", 2900)):
@@ -179,6 +181,8 @@ def main(seconds: int, only: tuple[str, ...], gpu_burn: Path | None, simulate: i
         checked_flops = speed("bf16", seconds, share=99, tflops=680)
         if gpu_burn:
             peer(gpu_burn, seconds, checked_flops)
+        else:
+            row("Against gpu-burn -tc", "not measured: pass --gpu-burn", "2.0x")
         speed("fp8", seconds, share=99, tflops=1300)
     if "all-checks" in parts:
         all_checks(10, flags)

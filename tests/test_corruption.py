@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import time
+import weakref
 from random import Random
 
 import pytest
@@ -30,7 +31,7 @@ from gpu_fryer_kernels.triton_kernels import cubins
 from gpu_fryer_kernels.triton_kernels.catalog import ARCHITECTURES, VARIANTS
 from gpu_fryer_kernels.triton_kernels.launch import CubinKernels
 from running import run
-from streams import SHAPE, findings, judge, stream
+from streams import SHAPE, findings, judge, sample, stream
 from stubs import put
 
 CPU = torch.device("cpu")
@@ -46,6 +47,7 @@ def test_the_kernels_compile_with_no_c_compiler_and_launch(
     architecture, libraries, driver, monkeypatch
 ):
     monkeypatch.setenv("PATH", "/nonexistent")
+    monkeypatch.setattr(os, "getppid", os.getpid)  # so that other tests do not hold the lock
     monkeypatch.setattr(libcuda, "_library", lambda: ctypes.CDLL(libraries / "libcuda.so.1"))
     bundle = cubins.bundle_for(architecture)
     assert {name: cubin.parameters for name, cubin in bundle.items()} == {
@@ -174,6 +176,23 @@ def test_a_flipped_bit_in_any_operator_is_caught_and_named(repeat, place, where,
     assert (result.wrong, rig.mismatches[0].where) == (1, names[place % len(names)])
 
 
+def test_training_leaves_no_step_alive_and_a_late_difference_is_judged_in_full(monkeypatch):
+    rig, alive, init = small_rig(), weakref.WeakSet(), Step.__init__
+    monkeypatch.setattr(Step, "__init__", lambda self, *more: alive.add(self) or init(self, *more))
+    rig.run_check("training")
+    assert not alive
+    modelled_faults.flip_in_an_operator(rig.context, 3 * len(rig.digests[0].part_names) - 1, 0)
+    rig.run_check("training")
+    assert (rig.mismatches[0].agreeing, rig.mismatches[0].results) == (7, 8)
+
+
+def test_an_operator_that_varies_does_not_hide_a_slow_gpu():
+    extra = [CheckResult(gpu, "training", checked=8) for gpu in range(3)]
+    extra += [WrongDigest(gpu, "training", 1, "mm", "0x0", "0x1", 2, 8) for gpu in range(3)]
+    told = stream(10, ["H100"] * 3, lambda _, gpu: sample(gpu, 682 if gpu else 400), extra)
+    assert (0, "LowFlops") in findings(told)
+
+
 def test_the_arena_can_be_freed_and_its_views_work_again():
     arena = torch.zeros(64, dtype=torch.uint8)
     view = arena[8:].view(torch.int64)
@@ -190,6 +209,8 @@ def test_the_arena_can_be_freed_and_its_views_work_again():
         (1, {0: 2}, {0: "ResultsDisagree"}),
         (4, {0: 2}, {0: "TrainingMismatch"}),
         (2, {0: 1, 1: 3}, dict.fromkeys(range(2), "NotRepeatable")),
+        (2, {0: 7, 1: 7}, dict.fromkeys(range(2), "NotRepeatable")),
+        (8, {0: 7, 1: 7}, dict.fromkeys(range(2), "ResultsDisagree")),
         (4, dict.fromkeys(range(3), 7), dict.fromkeys(range(3), "NotRepeatable")),
     ],
 )
@@ -236,6 +257,21 @@ def test_lone_gpus_of_one_model_and_software_vote_across_the_fleet(
     rows = [line for line in lines if line["type"] == "node" and line["findings"]]
     assert {row["node"]: row["findings"][0]["code"] for row in rows} == expected
     assert all(row["gpus"][0]["status"] == row["status"] for row in rows)
+
+
+def test_an_outvoted_gpu_is_cleared_only_by_a_run_that_agrees(tmp_path):
+    def add(node, digest, day=1, seed=1):
+        told = events(node, gpus=1, cards=node, day=day)
+        told[0].run.seed, told[1].setup.software = seed, "x"
+        told.insert(2, Digest(0, "bf16", SHAPE, seed, digest, "burn", False))
+        (tmp_path / f"{node}.{day}.jsonl").write_bytes(b"".join(map(json_line, told)))
+
+    for node, digest in (("a", "1"), ("b", "1"), ("c", "2")):
+        add(node, digest)
+        add(node, "3", day=2, seed=2)
+    assert run("report", tmp_path).returncode == 1
+    add("c", "1", day=3)
+    assert run("report", tmp_path).returncode == 0
 
 
 def test_each_injected_fault_is_named_and_its_command_repeats_just_that_case(burn):

@@ -20,8 +20,9 @@ def _not_repeatable(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:
     peers = [other for other in evidence.same_model(gpu) if SPEC.has_tested(other, evidence)]
     alike = sum(_operator(other) == _operator(gpu) for other in evidence.same_model(gpu))
     often = wrong.results - wrong.agreeing > 1
-    if alike and 2 * (alike + 1) >= len(peers) + 1 and (often or alike > 1):
-        yield Code.NOT_REPEATABLE, f"{wrong}. It also differs on {alike} other GPU(s)"
+    if alike:
+        code = Code.NOT_REPEATABLE if 2 * (alike + 1) > len(peers) else Code.RESULTS_DISAGREE
+        yield code, f"{wrong}. It also differs on {alike} other GPU(s)"
     elif often and not any(not other.wrong_count("training") for other in peers):
         yield Code.RESULTS_DISAGREE, f"{wrong}. No other GPU shows that this operator can repeat"
 

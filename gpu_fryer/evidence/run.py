@@ -185,9 +185,9 @@ class GpuEvidence:
 
     @property
     def computed_wrongly(self) -> bool:
-        """Whether it got a result wrong. Its speed and its vote then count for no other GPU."""
+        """Whether a matmul was wrong. Its speed and its vote then count for no other GPU."""
         return bool(self.wrong) or any(
-            not isinstance(w, WrongBytes) for w in self.first_wrong.values()
+            isinstance(w, WrongResult) for w in self.first_wrong.values()
         )
 
 

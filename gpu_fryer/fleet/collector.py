@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpu_fryer import hostlist
-from gpu_fryer.fleet import files
+from gpu_fryer.fleet import files, vote
 from gpu_fryer.fleet.rows import NodeRow
 from gpu_fryer.fleet.superseding import not_superseded
 from gpu_fryer.fleet.view import Fleet, view
@@ -86,6 +86,7 @@ class FleetCollector:
                 )
 
     def view(self) -> Fleet:
+        vote.apply(self.rows)  # first, so that a run with another seed does not hide what it finds
         rows = list(not_superseded(self.rows))
         return view(rows, len(self.rows) - len(rows), self._passed_over)
 

@@ -84,6 +84,8 @@ class Precedence(Struct, kw_only=True, gc=False):
     burns: tuple[tuple[str | None, int], ...]
     """For each GPU, the first burn in its stored state, and how many came before this run."""
     digests: list[SharedDigests]
+    outvoted: list[str | None] = []
+    """The cards that the fleet's vote has failed. No node stores that."""
     written: tuple[int, int] = (0, 0)
     """Its file's time in nanoseconds, and its place in that file."""
 

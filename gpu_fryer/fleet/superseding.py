@@ -58,6 +58,13 @@ def _supersedes(new: NodeRow, old: NodeRow, repeated: Collection[str]) -> bool:
     if old.status == "healthy":
         return covers(ours.scope, theirs.needed)
 
+    if any(gpu.uuid in theirs.outvoted for gpu in new.gpus):
+        return (
+            new.seed == old.seed
+            and covers(ours.scope, theirs.needed)
+            and new.seconds >= old.seconds
+        )
+
     # A node's clock may have been behind, so something else must confirm the order.
     order = _burns_since(new, ours, old, theirs)
     if order > 0 and old.status == "unhealthy" and new.duration_s:

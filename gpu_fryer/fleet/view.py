@@ -65,9 +65,7 @@ class Fleet(NamedTuple):
 
 def view(given: Sequence[NodeRow], superseded: int = 0, passed_over: Sequence[str] = ()) -> Fleet:
     rows = [replace(row) for row in given]
-    for row, finding in list(vote.findings(rows)):
-        if not any((f.gpu_idx, f.code) == (finding.gpu_idx, finding.code) for f in row.findings):
-            row.add(finding)
+    vote.apply(rows)
     for row, code, message in list(outliers(rows)):
         row.find(code, message)
     for row in rows:

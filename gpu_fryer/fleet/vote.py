@@ -1,4 +1,4 @@
-"""The vote among the fleet's GPUs on the results of the seeds that they share. Pure."""
+"""The vote among the fleet's GPUs on the results of the seeds that they share."""
 
 import shlex
 from collections import defaultdict
@@ -15,7 +15,17 @@ from gpu_fryer.verdict.reproduction import case_options
 Voters = list[tuple[NodeRow, int]]
 
 
-def findings(rows: Sequence[NodeRow]) -> Iterator[tuple[NodeRow, Finding]]:
+def apply(rows: Sequence[NodeRow]) -> None:
+    for row, finding in list(_findings(rows)):
+        if not any((f.gpu_idx, f.code) == (finding.gpu_idx, finding.code) for f in row.findings):
+            row.add(finding)
+            if row.precedence and finding.code is Code.ODD_RESULT:
+                row.precedence.outvoted += (
+                    g.uuid for g in row.gpus if g.gpu_idx == finding.gpu_idx
+                )
+
+
+def _findings(rows: Sequence[NodeRow]) -> Iterator[tuple[NodeRow, Finding]]:
     """A GPU gets at most one, for the first case in which it disagrees."""
     # Only runs with one seed share cases. Nearly all of those have the very same digests.
     runs: defaultdict[Hashable, defaultdict[bytes, Voters]] = defaultdict(lambda: defaultdict(list))

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import torch
 
@@ -32,7 +33,14 @@ def _software() -> str:
     """With the settings that change which kernels cuBLAS and torch choose."""
     settings = (f"{n}={v}" for n, v in sorted(os.environ.items()) if _CHANGES_BITS.match(n))
     versions = (f"torch {torch.__version__}", f"CUDA {torch.version.cuda}", platform.machine())
-    return ", ".join([*versions, *settings])
+    # The library path can put another cuBLAS in the place of torch's own.
+    loaded = sorted(
+        set(re.findall(r"/.*/libcublas\S*", Path("/proc/self/maps").read_text("latin-1")))
+    )
+    sizes = (
+        f"{path.name} of {path.stat().st_size} bytes" for path in map(Path, loaded) if path.exists()
+    )
+    return ", ".join([*versions, *sizes, *settings])
 
 
 class CheckContext:

@@ -15,7 +15,7 @@ from gpu_fryer.records.events import CheckResult, Digest, WrongDigest
 from gpu_fryer_kernels.context import CheckContext
 from gpu_fryer_kernels.devices.base import DeviceEvent, HostCopy
 from gpu_fryer_kernels.mismatch import bits
-from gpu_fryer_kernels.not_run import unless_a_gpu_fault
+from gpu_fryer_kernels.not_run import NotRun, unless_a_gpu_fault
 from gpu_fryer_kernels.training import case as cases
 from gpu_fryer_kernels.training.digests import OperatorDigests
 from gpu_fryer_kernels.training.step import Step
@@ -55,15 +55,15 @@ class _Trial:
         self._errors: list[Exception] = []
 
     def _queue(self) -> _Repeat:
-        with OperatorDigests(self._device.place, self._inspect) as self._recorder:
+        with OperatorDigests(self._device.place, self._inspect) as recorder:
             try:
                 self._step.run()
             except (IndexError, RuntimeError) as error:  # as a wrong index gives on the CPU
                 if self._device.scale == 1:
                     raise
                 self._errors.append(error)
-        self.names = max(self.names, self._recorder.names, key=len)
-        copy = self._device.copy_to_host_async(torch.stack(self._recorder.digests))
+        self.names = max(self.names, recorder.names, key=len)
+        copy = self._device.copy_to_host_async(torch.stack(recorder.digests))
         return _Repeat(copy, self._device.record_event())
 
     def _inspect(self, output: torch.Tensor) -> None:
@@ -73,17 +73,17 @@ class _Trial:
         repeat.end.wait()
         self.results[tuple(repeat.digests.numpy().tolist())] += 1
 
+    def _repeats_wanted(self) -> int:
+        return (_REPEATS_TO_JUDGE if len(self.results) > 1 else _MIN_REPEATS) - self.results.total()
+
     def run(self, deadline: float) -> Generator[None, None, None]:
-        in_flight = self._queue()
-        while (
-            self.results.total() + 1
-            < (_REPEATS_TO_JUDGE if len(self.results) > 1 else _MIN_REPEATS)
-            or time.monotonic() < deadline
-        ):
-            yield
-            in_flight, before = self._queue(), in_flight
-            self._collect(before)
-        self._collect(in_flight)
+        while (wanted := self._repeats_wanted()) > 0:
+            in_flight = self._queue()
+            while (wanted := wanted - 1) > 0 or time.monotonic() < deadline:
+                yield
+                in_flight, before = self._queue(), in_flight
+                self._collect(before)
+            self._collect(in_flight)
         if len(self._errors) == self.results.total():
             raise RuntimeError(self._errors[0])
 
@@ -118,20 +118,27 @@ def _report(context: CheckContext, trial: _Trial, named: bool) -> int:
     return repeats - agreeing
 
 
-def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
-    began, device, arena_bytes = time.monotonic(), context.device, context.arena.nbytes
+def _run_cases(
+    context: CheckContext, order: RunCheck, result: CheckResult, arena_bytes: int
+) -> Iterator[None]:
+    began, device = time.monotonic(), context.device
     least = len(cases.precisions_of(device.facts))
     count = 1 if order.same_seed else min(max(int(order.seconds / _CASE_S), least), _MAX_CASES)
-    with device.freed(context.arena), _deterministic(), unless_a_gpu_fault():
-        for number in range(count):
-            case = cases.choose(
-                order.case_seed(number), device.facts, arena_bytes, device.scale > 1
-            )
-            trial = _Trial(context, case)
-            try:
-                yield from trial.run(began + order.seconds * (number + 1) / count)
-                result.checked += trial.results.total()
-                result.wrong += _report(context, trial, case.precision in result.modes)
-            finally:
-                del trial  # its memory is needed for the next one, and then for the arena
-            result.modes += [case.precision] * (case.precision not in result.modes)
+    for number in range(count):
+        case = cases.choose(order.case_seed(number), device.facts, arena_bytes, device.scale > 1)
+        trial = _Trial(context, case)
+        yield from trial.run(began + order.seconds * (number + 1) / count)
+        result.checked += trial.results.total()
+        result.wrong += _report(context, trial, case.precision in result.modes)
+        result.modes += [case.precision] * (case.precision not in result.modes)
+        del trial  # its memory is needed for the next one
+
+
+def run(context: CheckContext, order: RunCheck, result: CheckResult) -> Iterator[None]:
+    arena_bytes = context.arena.nbytes
+    with context.device.freed(context.arena), _deterministic():
+        try:
+            with unless_a_gpu_fault():
+                yield from _run_cases(context, order, result, arena_bytes)
+        except NotRun as error:  # here, as its traceback holds memory that the arena needs
+            result.not_run = str(error)

@@ -1,5 +1,6 @@
 """A real GPU."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -97,6 +98,7 @@ class CudaDevice:
         try:
             yield
         finally:
+            gc.collect()
             torch.cuda.empty_cache()
             storage.resize_(size_bytes)
 

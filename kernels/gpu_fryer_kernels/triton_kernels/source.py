@@ -84,6 +84,8 @@ def units(
     row = digests + program * 9
     tl.store(row, _sm_id() if ON_GPU else program)
     place = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+    slots = counters + program * ATOMIC_SLOTS + (place & (ATOMIC_SLOTS - 1))
+    tl.atomic_add(slots, tl.load(values + place).to(tl.int32, bitcast=True), sem="relaxed")
     for unit in tl.static_range(7):
         digest = place
         for step in range(STEPS):
@@ -91,8 +93,6 @@ def units(
             bits = x.to(tl.int32, bitcast=True)
             if unit == 0:
                 result = (bits * bits) ^ (bits >> (place & 15))
-                slots = counters + program * ATOMIC_SLOTS + (place & (ATOMIC_SLOTS - 1))
-                tl.atomic_add(slots, bits, sem="relaxed")
             elif unit == 1:
                 result = tl.fma(x, x, x) * (x - 0.3)
             elif unit == 2:
@@ -103,7 +103,7 @@ def units(
                 result = tl.exp2(x * 9).to(tl.int32, bitcast=True)
                 result ^= tl.rsqrt(x + 1.5).to(tl.int32, bitcast=True)
             elif unit == 4:
-                result = tl.trans(bits)
+                result = tl.trans(bits) - 3 * bits  # the two have to meet in shared memory
             elif unit == 5:
                 result = tl.cumsum(x, axis=1)
             else:
@@ -111,5 +111,5 @@ def units(
                 result = tl.dot(half, tl.trans(half))
             # An odd factor keeps every earlier difference.
             digest = digest * 0x2545F491 + result.to(tl.int32, bitcast=True)
-        tl.store(row + 1 + unit, tl.sum(digest.to(tl.int64)))
+        tl.store(row + 1 + unit, tl.sum(digest.to(tl.int64) * (place + 1)))
     tl.store(row + 8, _sm_id() if ON_GPU else program)
