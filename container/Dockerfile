@@ -22,11 +22,11 @@ COPY pyproject.toml README.md LICENSE /src/
 COPY gpu_fryer /src/gpu_fryer
 COPY kernels /src/kernels
 # pip compiles what it installs. Slim bases ship the standard library uncompiled, and a read-only
-# root could not cache it. enroot drops the image's PATH, hence the link. Triton comes with torch:
-# it holds a compiler, and is removed once it has compiled our kernels.
+# root could not cache it. enroot drops the image's PATH, hence the link. Most builds of torch
+# bring Triton. It holds a compiler, and is removed once it has compiled our kernels.
 RUN python3 -m venv /opt/gpu-fryer \
     && /opt/gpu-fryer/bin/pip install --no-cache-dir ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} "$TORCH" \
-    && /opt/gpu-fryer/bin/pip install --no-cache-dir "$TORCH" /src \
+    && /opt/gpu-fryer/bin/pip install --no-cache-dir "$TORCH" triton /src \
     && /opt/gpu-fryer/bin/python -m gpu_fryer_kernels.triton_kernels.build \
     && /opt/gpu-fryer/bin/pip uninstall --yes triton \
     && python3 -m compileall -q -x '/(tests?|lib2to3)/' "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
