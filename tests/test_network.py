@@ -83,6 +83,28 @@ def test_two_bad_nodes_that_are_first_paired_with_each_other(network):
     assert statuses(nodes.run("--rails=r0")) == "healthy healthy unhealthy unhealthy healthy"
 
 
+def test_one_slow_node_of_three_does_not_set_the_usual_rate(network):
+    (nodes := network(3)).limit(0, "r0", 50)
+    assert statuses(nodes.run("--rails=r0")) == "unhealthy healthy healthy"
+
+
+def test_rails_in_another_order_on_one_node_accuse_nobody(network):
+    nodes = network(4)
+    runs = [nodes.start(node, *["--rails=r1,r0"] * (node == 2)) for node in range(4)]
+    assert "unhealthy" not in statuses(each.finish() for each in runs)
+    assert "RailBypassed" in runs[2].said
+
+
+def test_a_link_that_drops_for_some_seconds_does_not_pass_unseen(network):
+    nodes = network(2)
+    runs = [nodes.start(node) for node in range(2)]
+    sent = [*nodes.inside(1), "awk", "/r1:/ { exit $10 < 15e6 }", "/proc/net/dev"]
+    wait_until(lambda: not subprocess.run(sent).returncode)
+    nodes.shell(-1, "ip link set r1n1 nomaster; sleep 3; ip link set r1n1 master r1")
+    first = runs[1].finish().of_type("rail_test")[:2]
+    assert [test["transfer"]["ending"] == "passed" for test in first] == [True, False]
+
+
 def test_two_nodes_cannot_tell_which_is_bad(network):
     (nodes := network(2)).limit(1, "r1", 50)
     runs = nodes.run()
@@ -90,13 +112,24 @@ def test_two_nodes_cannot_tell_which_is_bad(network):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "hung"])
-def test_a_lost_node_and_one_that_never_joins_cost_the_others_nothing(network, number):
+def test_a_lost_node_and_one_that_never_joins_cost_the_others_nothing(network, number, tmp_path):
     nodes = network(5)
-    runs = [nodes.start(node, "--join-wait=8") for node in range(4)]
+    runs = [nodes.start(n, "--join-wait=8", f"--record={tmp_path}/{n}.jsonl") for n in range(4)]
     runs[3].until("network_joined")
     runs.pop().process.send_signal(number)
     assert statuses(each.finish() for each in runs) == "healthy healthy healthy"
     assert runs[2].said == "NodesMissing: 2 node(s) never joined or were lost: n3,rank4"
+    (tmp_path / "3.jsonl").unlink()
+    assert run("report", tmp_path).stdout.endswith("inconclusive: n3,rank4\n")
+
+
+def test_the_last_all_reduce_is_repeated_without_a_node_that_is_lost_in_it(network):
+    nodes = network(4)
+    *runs, last = [nodes.start(node, "--rails=r0") for node in range(4)]
+    last.until("rail_result")
+    last.process.kill()
+    assert statuses(each.finish() for each in runs) == "healthy healthy healthy"
+    assert runs[0].of_type("all_reduce")[0]["nodes"] == 3
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "hung"])

@@ -28,10 +28,10 @@ from streams import findings, stream
 def states(count, passes):
     pairing = Pairing(range(count))
     for number in range(MAX_ROUNDS):
-        pairs = pairing.next_pairs()
-        assert len({end for pair in pairs for end in pair}) == 2 * len(pairs)
-        for pair in pairs:
-            pairing.record(*pair, passes(number, {*pair}))
+        for pairs in pairing.turns():
+            assert len({end for pair in pairs for end in pair}) == 2 * len(pairs)
+            for pair in pairs:
+                pairing.record(*pair, passes(number, {*pair}))
     return [pairing.state(end) for end in range(count)]
 
 

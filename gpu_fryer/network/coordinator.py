@@ -25,9 +25,10 @@ from gpu_fryer.records.network_events import (
     Transfer,
 )
 
-_LOST = Transfer(ending="not run", detail="the node was lost")
+_LOST = Transfer(ending="not run", detail="a node was lost")
+_SHARED = "it was slow, but may have carried the data of a rail that was bypassed"
 # Of the endings of a group's ranks, the first of these is the group's.
-_DECISIVE: tuple[Ending, ...] = ("bypassed", "not run", "wrong", "failed", "partner lost", "passed")
+_DECISIVE: tuple[Ending, ...] = ("bypassed", "not run", "wrong", "failed", "no result", "passed")
 
 
 class _End(NamedTuple):
@@ -49,7 +50,7 @@ class _Pair(NamedTuple):
 
 def _together(transfers: Sequence[Transfer]) -> Transfer:
     worst = min(transfers, key=lambda each: _DECISIVE.index(each.ending))
-    ending = "failed" if worst.ending == "partner lost" else worst.ending
+    ending = "failed" if worst.ending == "no result" else worst.ending
     return replace(worst, ending=ending, bytes_per_s=min(each.bytes_per_s for each in transfers))
 
 
@@ -94,37 +95,53 @@ class Coordinator:
         await members.say_goodbye()
 
     async def _test_pairs(self, number: int, pairings: dict[Pairing, dict[int, _End]]) -> None:
-        pairs = []
+        turns: defaultdict[int, list[_Pair]] = defaultdict(list)
         for pairing, ends in pairings.items():
             for lost in (each for each, end in ends.items() if end.member.lost):
                 pairing.drop(lost)
-            pairs += [_Pair(pairing, two, [ends[n] for n in two]) for two in pairing.next_pairs()]
-        results = await self._run_groups([pair.ends for pair in pairs], all_rails=False)
+            for turn, twos in enumerate(pairing.turns()):
+                turns[turn] += (_Pair(pairing, two, [ends[n] for n in two]) for two in twos)
+        done: list[tuple[_Pair, list[Transfer]]] = []
+        for pairs in turns.values():
+            results = await self._run_groups([pair.ends for pair in pairs], all_rails=False)
+            done += zip(pairs, results, strict=True)
         rates: defaultdict[Hashable, list[float]] = defaultdict(list)
-        for pair, transfers in zip(pairs, results, strict=True):
+        for pair, transfers in done:
             if (together := _together(transfers)).ending == "passed":
                 rates[pair.kind(transfers)].append(together.bytes_per_s)
         for kind, its_rates in rates.items():
             # From the first round that can compare, in which all share the network alike.
             if len(its_rates) > 1:
                 self._usual.setdefault(kind, sorted(its_rates)[-1 - len(its_rates) // 10])
-        for pair, transfers in zip(pairs, results, strict=True):
-            self._record(number, pair, transfers)
+        misrouted = {
+            end.member
+            for pair, transfers in done
+            if _together(transfers).ending == "bypassed"
+            for end in pair.ends
+        }
+        for pair, transfers in done:
+            self._record(number, pair, transfers, misrouted)
 
-    def _record(self, number: int, pair: _Pair, transfers: list[Transfer]) -> None:
+    def _record(
+        self, number: int, pair: _Pair, transfers: list[Transfer], misrouted: set[Member]
+    ) -> None:
         together, usual = _together(transfers), self._usual.get(pair.kind(transfers), 0)
         if together.ending == "passed" and together.bytes_per_s < MIN_SHARE_OF_USUAL * usual:
-            together.ending = "slow"
-        if counts := together.ending not in ("bypassed", "not run"):
+            shared = any(end.member in misrouted for end in pair.ends)
+            together.ending, together.detail = ("no result", _SHARED) if shared else ("slow", "")
+        if counts := together.ending not in ("bypassed", "not run", "no result"):
             pair.pairing.record(*pair.numbers, together.ending == "passed")
         for side, (end, own) in enumerate(zip(pair.ends, transfers, strict=True)):
-            partner, ending = pair.ends[1 - side], together.ending
+            partner, ending, detail = pair.ends[1 - side], together.ending, together.detail
             if own.ending in ("bypassed", "not run"):
                 pair.pairing.drop(pair.numbers[side])
                 ending = own.ending
-            elif not counts:
-                ending = "partner lost"
-            detail = own.detail if own.ending == ending else together.detail
+            if own.ending == ending:
+                detail = own.detail
+            elif detail == transfers[1 - side].detail != "":
+                detail = f"at the other end, {detail}"[:MAX_TEXT_CHARS]
+            if not counts and own.ending != ending:
+                ending = "no result"
             end.member.connection.send(
                 RailTest(
                     round=number,
@@ -138,13 +155,17 @@ class Coordinator:
                 )
             )
 
-    async def _all_reduce(self, nodes: dict[Member, RailsFound]) -> None:
+    async def _all_reduce(self, nodes: dict[Member, RailsFound], tries: int = 2) -> None:
         ends = [
             _End(m, place, its.rails[0])
             for m, its in nodes.items()
             for place in range(its.ranks or 1)
         ]
         (transfers,) = await self._run_groups([ends], all_rails=True)
+        left = {member: its for member, its in nodes.items() if not member.lost}
+        if 1 < len(left) < len(nodes) and tries > 1:
+            await self._all_reduce(left, tries - 1)
+            return
         result = AllReduce(len(nodes), len(ends), _together(transfers))
         for member in nodes:
             member.connection.send(result)

@@ -6,10 +6,12 @@ faulty once it has failed twice with ends that are cleared, so a bad partner nev
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import combinations
 
 from gpu_fryer.records.network_events import RailState
 
 MAX_ROUNDS = 4
+MAX_TURNS = MAX_ROUNDS + 2
 _FAILURES_TO_ACCUSE = 2
 
 
@@ -34,7 +36,15 @@ class Pairing:
         failures = sum(partner in self._cleared for partner in self._failed_with[end])
         return end not in self._cleared and failures >= _FAILURES_TO_ACCUSE
 
-    def next_pairs(self) -> list[tuple[int, int]]:
+    def turns(self) -> list[list[tuple[int, int]]]:
+        """The next round, as lists of pairs that can run at once. Three ends first try all their
+        pairs in turn, as the speed of one pair alone has nothing to be compared with."""
+        ends = [*self._failed_with]
+        if len(ends) == 3 and not (self._cleared or self._dropped or self._failed_with[ends[0]]):
+            return [[pair] for pair in combinations(ends, 2)]
+        return [self._next_pairs()]
+
+    def _next_pairs(self) -> list[tuple[int, int]]:
         """Neighbours first, as they are most likely to share a switch."""
         present = [end for end in self._failed_with if end not in self._dropped]
         free = [end for end in present if end in self._cleared]

@@ -25,15 +25,15 @@ from gpu_fryer.network.messages import (
     Round,
     Welcome,
 )
-from gpu_fryer.network.pairing import MAX_ROUNDS
+from gpu_fryer.network.pairing import MAX_TURNS
 from gpu_fryer.network.placement import Address
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.network_events import MAX_RAILS, NetworkEvent
 
 _RETRY_S, _CONNECT_S = 0.25, 5.0
-_MAX_EVENTS = (MAX_ROUNDS + 2) * MAX_RAILS
+_MAX_EVENTS = (MAX_TURNS + 2) * MAX_RAILS
 # More than all the rounds can take, if every step uses its whole deadline.
-_LONGEST_S = (MAX_ROUNDS + 2) * (
+_LONGEST_S = (MAX_TURNS + 3) * (
     limits.START_S + limits.transfer_limit_s(True, False) + 2 * limits.SPARE_S
 )
 

@@ -62,6 +62,12 @@ def interface_with(address: str | None) -> list[str]:
     return [name for name, its in interfaces if any(each.address == address for each in its)][:1]
 
 
+def down(rails: Sequence[Rail]) -> list[str]:
+    """Those that are network interfaces with no link."""
+    interfaces = psutil.net_if_stats()
+    return [r.name for r in rails if r.name in interfaces and not interfaces[r.name].isup]
+
+
 def choose(
     named: Sequence[str], gpus: Sequence[Gpu], node: NodeTally, rdma: bool, default: list[str]
 ) -> list[RailAndGpu]:

@@ -28,4 +28,5 @@ def lines(tally: NetworkTally) -> Iterator[str]:
         yield line
     if (last := tally.all_reduce) and last.transfer.ending == "passed":
         over = f"{last.nodes} nodes ({last.ranks} ranks)"
-        yield f"All-reduce over {over}: bus bandwidth {last.transfer.bytes_per_s / 1e9:.3g} GB/s"
+        rate = last.transfer.bytes_per_s
+        yield f"All-reduce over {over}: bus bandwidth {rate / 1e9:.3g} GB/s ({rate_text(rate)})"

@@ -280,7 +280,8 @@ class Code(Enum):
     RAIL_BYPASSED = (
         "RailBypassed",
         "inconclusive",
-        "Check the routes and NCCL's settings. RDMA needs libibverbs and /dev/infiniband.",
+        "Check the routes, the order of --rails, and NCCL's settings. RDMA needs libibverbs and "
+        "/dev/infiniband.",
     )
     HOST_UNREADABLE = (
         "HostUnreadable",

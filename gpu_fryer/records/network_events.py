@@ -14,7 +14,7 @@ Name = Annotated[str, Meta(max_length=255)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT_CHARS)]
 Amount = Annotated[float, Meta(ge=0, le=1e18)]
 
-Ending = Literal["passed", "slow", "wrong", "failed", "bypassed", "not run", "partner lost"]
+Ending = Literal["passed", "slow", "wrong", "failed", "bypassed", "not run", "no result"]
 """Only the first four say anything about the rail."""
 RailState = Literal["passed", "faulty", "not repeated", "fails everywhere", "undecided", "untested"]
 
@@ -38,7 +38,7 @@ class Transfer(Struct, kw_only=True):
     detail: Text = ""
     checked_bytes: Amount = 0
     bytes_per_s: Amount = 0
-    """The bus bandwidth of the median step, with its check."""
+    """The bus bandwidth of the median step, with its check. After a stall, that of all steps."""
     carried_bytes: Amount | None = None
     """How much the rail's own counter grew."""
     gpu_direct: bool | None = None

@@ -98,6 +98,8 @@ class RailTester:
         async def run(rank: RankProcess) -> Transfer:
             limit_s = limits.transfer_limit_s(rank.task.all_rails, self._simulated)
             transfer = await rank.run(limit_s, self._rails_of(rank.task))
+            if transfer.ending == "failed" and (down := rails.down(self._rails_of(rank.task))):
+                transfer = ended("failed", f"{down[0]} has no link")
             if fault := rank.gpu_fault:
                 self._emit(Incident(self._gpu_of(rank.task).index, fault.code, str(fault)))
             return transfer

@@ -76,7 +76,7 @@ class RankProcess:
                     result = await self._listen(self._child)
             except TimeoutError:
                 result = ended("failed", f"the transfer did not end within {limit_s:g} s")
-                result = ended("partner lost", "") if self._given_up.is_set() else result
+                result = ended("no result", "") if self._given_up.is_set() else result
             finally:
                 watch.cancel()
             self._result = self._with_path(result, rails)

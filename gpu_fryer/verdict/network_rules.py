@@ -16,7 +16,7 @@ _FAULTS: dict[Ending, tuple[Code, str]] = {
 }
 CODES = {code for code, _ in _FAULTS.values()}
 _MEANINGS: dict[RailState, str] = {
-    "faulty": "They passed with others",
+    "faulty": "It repeated with partners that passed their other tests, so this end is at fault",
     "not repeated": "That did not repeat with other partners, so no end is named",
     "fails everywhere": "It passed nowhere, so the cause may be a switch or a setting",
     "undecided": "The test cannot tell which end is at fault",
@@ -46,16 +46,18 @@ def _of_a_rail(
             code = Code.WEAK_LINK
         elif state != "faulty":
             code = Code.NETWORK_UNDECIDED
-        partners = ", ".join(dict.fromkeys(partner_of(test, lone) for test in bad))
+        alike = [test for test in bad if test.transfer.ending == bad[0].transfer.ending]
+        partners = ", ".join(dict.fromkeys(partner_of(test, lone) for test in alike))
         # Another node's name is left out where it would read as if that node were accused.
-        whom = f"{len(bad)} partners" if state == "faulty" else partners
-        yield code, f"{verb} with {whom}: {detail_of(bad[0])}. {_MEANINGS[state]}"
+        whom = "" if state == "faulty" else f" with {partners}"
+        yield code, f"{verb}{whom}: {detail_of(bad[0])}. {_MEANINGS[state]}"
     elif state != "passed":
         own = [test.transfer for test in tests if test.transfer.ending in ("bypassed", "not run")]
         code = (
             Code.RAIL_BYPASSED if own and own[0].ending == "bypassed" else Code.NETWORK_INCOMPLETE
         )
-        yield code, f"was not tested: {own[0].detail if own else 'it had no partner'}"
+        causes = [each.detail for each in (*own, *(test.transfer for test in tests))]
+        yield code, f"was not tested: {next(filter(None, causes), 'it had no partner')}"
 
     done = [test.transfer for test in tests if test.transfer.ending in ("passed", "slow")]
     if any(transfer.gpu_direct is False for transfer in done):

@@ -24,6 +24,8 @@ from gpu_fryer_kernels.known_sum import KnownSum, bus_bytes
 
 _MIN_STEPS, _GROWTH = 3, 4
 _POLL_S = 0.01
+# The median step hides a busy host's short delays. It must not hide a link that drops.
+_STALL_S = 2.0
 _OF_THE_HOST = (Code.NOT_ENOUGH_MEMORY, Code.WRONG_TORCH_BUILD, Code.FABRIC_NOT_READY)
 
 
@@ -91,6 +93,8 @@ class Exchange:
             dist.all_reduce(wanted, dist.ReduceOp.MIN)
             count = min(int(wanted), _GROWTH * count) if wanted >= _MIN_STEPS else 0
         step_s = statistics.median(steps_s)
+        if max(steps_s) > step_s + _STALL_S:
+            step_s = statistics.fmean(steps_s)
         self._result.bytes_per_s = bus_bytes(order.size_bytes, order.ranks) / step_s
         return self._result
 
