@@ -224,6 +224,15 @@ def test_an_operator_that_does_not_repeat_accuses_nobody(count, agreeing, expect
     assert findings(told) == set(expected.items())
 
 
+def test_an_operator_that_varies_does_not_hide_a_fault_in_another():
+    extra = [CheckResult(gpu, "training", checked=8) for gpu in range(2)]
+    extra += [WrongDigest(gpu, "training", 1, "mul", "0x0", "0x1", 7, 8) for gpu in range(2)]
+    extra += [WrongDigest(1, "training", 2, "softmax (operator 9)", "0x0", "0x1", 7, 8)]
+    worst, _ = judge(stream(10, ["H100"] * 2, extra=extra, checks=["burn", "training"])).findings
+    assert (worst.gpu_idx, worst.code.value) == (1, "TrainingMismatch")
+    assert "softmax" in worst.message and "--seed 2 " in worst.reproduce
+
+
 def test_a_gpu_that_always_differs_from_its_peers_has_the_first_operator_named():
     names = ["embedding", "softmax", "mm"]
     parts = ["aaaabbbbcccc", "aaaabbbbcccc", "aaaab0b0c0c0"]
@@ -259,22 +268,48 @@ def test_lone_gpus_of_one_model_and_software_vote_across_the_fleet(
     assert all(row["gpus"][0]["status"] == row["status"] for row in rows)
 
 
-def test_an_outvoted_gpu_is_cleared_only_by_a_run_that_agrees(tmp_path):
-    def add(node, digest, day=1, seed=1):
-        told = events(node, gpus=1, cards=node, day=day)
-        told[0].run.seed, told[1].setup.software = seed, "x"
-        told.insert(2, Digest(0, "bf16", SHAPE, seed, digest, "burn", False))
-        (tmp_path / f"{node}.{day}.jsonl").write_bytes(b"".join(map(json_line, told)))
+def add_run(folder, node, digest, day=1, seed=1, software="x", gpus=1, repeats=None):
+    """Its one case has the seed 9 times that of the run, unless it `repeats` a case."""
+    told = events(node, gpus=gpus, cards=node, day=day)
+    told[0].run.seed, told[0].run.same_seed = repeats or seed, bool(repeats)
+    for gpu in range(gpus):
+        told[1 + gpu].setup.software = software
+        facts = ("bf16", SHAPE, repeats or 9 * seed, digest, "training", False)
+        told.insert(1 + gpus, Digest(gpu, *facts, f"aaaa{digest * 4}", ["norm", "softmax"]))
+    (folder / f"{node}.{day}.jsonl").write_bytes(b"".join(map(json_line, told)))
 
+
+def test_an_outvoted_gpu_is_cleared_only_by_a_run_that_other_nodes_confirm(tmp_path):
     for node, digest in (("a", "1"), ("b", "1"), ("c", "2")):
-        add(node, digest)
-        add(node, "3", day=2, seed=2)
-    assert run("report", tmp_path).returncode == 1
-    add("c", "1", day=3)
+        add_run(tmp_path, node, digest)
+    said = run("report", tmp_path).stdout
+    assert "The first to differ is softmax" in said and "between nodes: 3 of 3 GPUs" in said
+    for weaker in ({"seed": 2}, {"software": "y"}, {"repeats": 1}):
+        add_run(tmp_path, "c", "2", day=2, **weaker)
+        assert run("report", tmp_path).returncode == 1, weaker
+    add_run(tmp_path, "c", "1", day=2, software="y")
+    assert run("report", tmp_path).returncode == 0
+    for node in "abc":
+        add_run(tmp_path, node, "3", day=2, software="y")
     assert run("report", tmp_path).returncode == 0
 
 
-def test_each_injected_fault_is_named_and_its_command_repeats_just_that_case(burn):
+def test_the_repeat_of_a_case_is_compared_with_the_fleet(tmp_path):
+    for node in "ab":
+        add_run(tmp_path, node, "1")
+    add_run(tmp_path, "c", "2", repeats=9)
+    add_run(tmp_path, "d", "2", seed=5)
+    done = run("report", tmp_path)
+    assert done.stdout.endswith("unhealthy: c\n") and "between nodes: 3 of 4 GPUs" in done.stdout
+
+
+def test_one_node_does_not_outvote_a_smaller_one(tmp_path):
+    add_run(tmp_path, "a", "1", gpus=3)
+    add_run(tmp_path, "b", "2", gpus=2)
+    assert run("report", tmp_path).returncode == 3
+
+
+def test_each_injected_fault_is_named_and_its_command_repeats_just_that_case(burn, tmp_path):
     faults = [f"--inject={gpu}:{check}" for gpu, check in enumerate(("march", "sm", "training"))]
     done = burn(10, "--simulate=4", "--checks=march,sm,training", *faults).finish()
     assert [(f["gpu_idx"], f["code"]) for f in done.verdict["findings"]] == [
@@ -284,7 +319,9 @@ def test_each_injected_fault_is_named_and_its_command_repeats_just_that_case(bur
     ]
     (wrong,) = done.of_type("wrong_digest", check="training")
     (good,) = done.of_type("digest", gpu_idx=3, check="training", seed=wrong["seed"])
-    again = burn(10, *shlex.split(done.finding("TrainingMismatch")["reproduce"])[2:]).finish()
+    words = shlex.split(done.finding("TrainingMismatch")["reproduce"])[2:]
+    again = burn(10, *words, "--record", tmp_path / "record").finish()
+    assert good["digest"] in run("report", tmp_path / "record").stdout
     assert again.statuses == ["healthy"]
     assert [each["digest"] for each in again.of_type("digest")] == [good["digest"]]
 

@@ -114,6 +114,7 @@ def test_options_come_from_the_environment_too(burn, monkeypatch):
         ("--checks driver", "use gpu-fryer status"),
         ("--checks burn --simulate 1 --inject 0:memory", "needs memory among"),
         ("10 --simulate 1 --inject 0:memory@9", "at most @7"),
+        ("10 --simulate 2 --inject 0:slow-link@9", "at most @7"),
         ("--simulate 1 status", "goes first"),
         ("status --format xml", "xml"),
         ("report", "RECORD"),

@@ -149,7 +149,9 @@ def test_the_driver_says_where_each_nvlink_leads(driver):
 
 def test_injected_faults_name_their_gpus_and_the_page_has_the_matrix(burn, tmp_path):
     faults = ["--inject=1:peer-link", "--inject=3:slow-link"]
-    done = burn(10, "--simulate", 5, *faults, "--html", page := tmp_path / "page").finish()
+    page, record = tmp_path / "page", tmp_path / "record"
+    done = burn(10, "--simulate", 5, *faults, "--html", page, "--record", record).finish()
+    assert "Peer-link: 0 wrong" not in run("report", record).stdout.split("GPU #")[2]
     assert [(f["gpu_idx"], f["code"]) for f in done.verdict["findings"]] == [
         (1, "PeerLinkMismatch"),
         (3, "SlowPeerLink"),

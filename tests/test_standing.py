@@ -105,6 +105,7 @@ def node(tmp_path):
         {"precision": "fp8"},
         {"memory_check": False},
         {"killed": True},
+        {"same_seed": True},
     ],
 )
 def test_a_fault_outlasts_a_pass_that_could_not_have_seen_it(node, weaker):

@@ -13,6 +13,7 @@ def _list_parts(parts: Coverage, gpu: GpuEvidence, evidence: Evidence) -> None:
 SPEC = CheckSpec(
     "sm",
     default=False,
+    title="SM",
     mode=Mode.INDEPENDENT,
     weight=2,
     own_kernels=True,

@@ -58,6 +58,8 @@ class CheckSpec(NamedTuple):
     name: Check
     default: bool
     """Whether it runs without `--checks`."""
+    title: str | None = None
+    """At the start of a line, if that is not its name with a capital letter."""
     mode: Mode | None = None
     """None for a check with no module among the kernels' checks."""
     weight: int = 0
@@ -76,8 +78,8 @@ class CheckSpec(NamedTuple):
     """What it adds to each worker's host memory, beyond the default checks."""
     mismatch: Code = Code.WRONG_RESULT
     """The finding for a wrong result."""
-    excuse: GpuRule | None = None
-    """What a wrong result means instead, if it may be no fault of the GPU."""
+    wrong_result: GpuRule | None = None
+    """The finding in place of that one, if a wrong result may be no fault of the GPU."""
     unit: str = "result(s)"
     """What its counts of checked and wrong results count."""
     incomplete: Code = Code.SHORT_EVIDENCE

@@ -128,7 +128,7 @@ def _require_possible(injection: Injection, options: dict[str, Any], schedule: S
     if needed and needed not in options["checks"].chosen:
         raise BadCommand(f"--inject {injection} needs {needed} among the --checks")
     last_s = (schedule.rounds - 1) * schedule.round_s + schedule.burn_s
-    if fault in schedule.check_s and injection.at_s > last_s:
+    if needed in schedule.check_s and injection.at_s > last_s:
         raise BadCommand(f"--inject {injection} may miss that check: give at most @{last_s:g}")
 
 

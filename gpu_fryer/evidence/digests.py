@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import Check, Digest, Incident, Precision, Shape
@@ -29,38 +30,49 @@ def case_of(digest: Digest) -> Case:
 
 def pack(digests: Iterable[Digest]) -> bytes:
     """For the fleet view, which keeps those of thousands of nodes."""
-    return zlib.compress(msgspec.msgpack.encode([(case_of(d), d.digest) for d in digests]), 1)
+    return zlib.compress(msgspec.msgpack.encode([replace(d, gpu_idx=0) for d in digests]), 1)
 
 
-def unpack(packed: bytes) -> list[tuple[Case, str]]:
-    return msgspec.msgpack.decode(zlib.decompress(packed), type=list[tuple[Case, str]])
+def unpack(packed: bytes) -> list[Digest]:
+    return msgspec.msgpack.decode(zlib.decompress(packed), type=list[Digest])
 
 
-def subject_of(check: Check, precision: Precision, seed: int) -> str:
-    return f"its {precision} result in the {check} check, for seed {seed},"
+def result_name(case: Case) -> str:
+    """The sm check's result covers all the units, so it has no one precision."""
+    data = "" if case.check == "sm" else f"{'sparse ' * case.sparse}{case.precision} "
+    return f"its {data}result in the {case.check} check, for seed {case.seed}"
+
+
+class PartNames:
+    """The operators of each kind of result, which only the first digest of its kind lists."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[Precision, int], list[str]] = {}
+
+    def add(self, digest: Digest) -> None:
+        if digest.part_names:
+            self._names[digest.precision, len(digest.parts)] = digest.part_names
+
+    def first_difference(self, one: Digest, other: Digest) -> str:
+        """A sentence to append, if an operator is known."""
+        names = self._names.get((one.precision, len(one.parts)), [])
+        differing = (
+            name
+            for name, start in zip(names, itertools.count(0, 4))
+            if one.parts[start : start + 4] != other.parts[start : start + 4]
+        )
+        return next((f". The first to differ is {name}" for name in differing), "")
 
 
 class DigestVote:
     def __init__(self) -> None:
         self._open: dict[Hashable, list[Digest]] = {}
         self._split: dict[frozenset[frozenset[int]], list[Digest]] = {}
-        self._part_names: dict[tuple[Precision, int], list[str]] = {}
-
-    def _first_difference(self, vote: Digest, votes: Iterable[Digest], commonest: str) -> str:
-        others = [each for each in votes if each.digest != vote.digest]
-        other = max(others, key=lambda each: each.digest == commonest)
-        names = self._part_names.get((vote.precision, len(vote.parts)), [])
-        differing = (
-            name
-            for name, start in zip(names, itertools.count(0, 4))
-            if vote.parts[start : start + 4] != other.parts[start : start + 4]
-        )
-        return next((f". The first to differ is {name}" for name in differing), "")
+        self._names = PartNames()
 
     def add(self, digest: Digest, model: Hashable) -> None:
         poll = (model, *case_of(digest))
-        if digest.part_names:
-            self._part_names[digest.precision, len(digest.parts)] = digest.part_names
+        self._names.add(digest)
         self._open.setdefault(poll, []).append(digest)
         if len(self._open) > _OPEN_POLLS:
             votes = self._open.pop(next(iter(self._open)))
@@ -81,10 +93,10 @@ class DigestVote:
                 continue
             commonest, count = counts.most_common(1)[0]
             for vote in votes.values():
-                seen = (
-                    f"{subject_of(vote.check, vote.precision, vote.seed)} has digest {vote.digest}"
-                )
-                first = self._first_difference(vote, votes.values(), commonest)
+                seen = f"{result_name(case_of(vote))}, has digest {vote.digest}"
+                others = (each for each in votes.values() if each.digest != vote.digest)
+                other = max(others, key=lambda each: each.digest == commonest)
+                first = self._names.first_difference(vote, other)
                 if 2 * count <= len(votes):
                     message = f"{seen}, and another GPU of its model disagrees{first}"
                     yield vote, Incident(vote.gpu_idx, Code.RESULTS_DISAGREE, message, vote.check)

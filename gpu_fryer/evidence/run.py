@@ -53,6 +53,7 @@ from gpu_fryer.records.events import (
 from gpu_fryer.records.network_events import NetworkEvent
 from gpu_fryer.records.node_events import HostEvent, sysfs_address
 
+_MAX_PLACES = 256
 _MAX_INCIDENTS_OF_A_KIND = 4
 
 
@@ -74,6 +75,8 @@ class GpuEvidence:
         self.sensors, self.driver = SensorTally(info, run.duration_s), DriverTally()
         self.checks: dict[Check, CheckResult] = {}
         self.first_wrong: dict[Check, Wrong] = {}
+        self.wrong_digests: dict[tuple[Check, str], WrongDigest] = {}
+        """The first for each place."""
         self.first_digests: list[Digest] = []
         self.baselines: dict[Workload, Baseline] = {}
         self.bandwidths: dict[tuple[Check, str], BandwidthTally] = {}
@@ -123,6 +126,11 @@ class GpuEvidence:
         elif sample.nops and not sample.check:
             self.flops.add(sample.flops)
         self.sensors.add(sample, second, fed_s)
+
+    def add_wrong(self, wrong: Wrong) -> None:
+        self.first_wrong.setdefault(wrong.check, wrong)
+        if isinstance(wrong, WrongDigest) and len(self.wrong_digests) < _MAX_PLACES:
+            self.wrong_digests.setdefault((wrong.check, wrong.place), wrong)
 
     def add_check(self, result: CheckResult, second: int) -> None:
         """Rounds add up, and the best bandwidth is the one that is reported."""
@@ -250,7 +258,7 @@ class Evidence:
                 if event.state in ("killed", "stopped"):
                     gpu.driver.disturb(self.seconds)
             case WrongResult() | WrongBytes() | WrongDigest():
-                self.gpus[event.gpu_idx].first_wrong.setdefault(event.check, event)
+                self.gpus[event.gpu_idx].add_wrong(event)
             case CheckResult():
                 self.gpus[event.gpu_idx].add_check(event, self.seconds)
             case PeerLink():
@@ -283,6 +291,11 @@ class Evidence:
                 self.network.add(event)
             case Ended():
                 self.ended, self.ended_at = True, event.timestamp_s
+
+    @property
+    def load_s(self) -> int:
+        """The time that counts towards clearing a fault. One case, repeated, is too weak a test."""
+        return self.seconds if self.run and self.run.duration_s and not self.run.same_seed else 0
 
     def _compare_stretches(self) -> None:
         groups: defaultdict[Hashable, dict[int, SpeedTally]] = defaultdict(dict)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpu_fryer import hostlist
 from gpu_fryer.fleet import files, vote
-from gpu_fryer.fleet.rows import NodeRow
+from gpu_fryer.fleet.rows import NETWORK, NodeRow
 from gpu_fryer.fleet.superseding import not_superseded
 from gpu_fryer.fleet.view import Fleet, view
 from gpu_fryer.logs import labels, tails
@@ -88,7 +88,20 @@ class FleetCollector:
     def view(self) -> Fleet:
         vote.apply(self.rows)  # first, so that a run with another seed does not hide what it finds
         rows = list(not_superseded(self.rows))
-        return view(rows, len(self.rows) - len(rows), self._passed_over)
+        superseded = len(self.rows) - len(rows)
+        return view([*rows, *_missing_from_the_network(rows)], superseded, self._passed_over)
+
+
+def _missing_from_the_network(rows: Sequence[NodeRow]) -> Iterator[NodeRow]:
+    names: set[str] = set()
+    for listed in {row.precedence.missing_nodes for row in rows if row.precedence} - {""}:
+        try:
+            names.update(hostlist.expand(listed))
+        except ValueError:
+            names.add(listed)
+    tested = {row.node for row in rows if NETWORK in row.tested or not row.gpus}
+    for node in set(hostlist.match_names(tested, names)) - tested:
+        yield NodeRow(node=node).find(Code.NO_RECORD, "it took no part in the network test")
 
 
 def _ends_of(path: Path) -> bytes:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpu_fryer.checks import FIGURES
 from gpu_fryer.checks.node import part_needed
-from gpu_fryer.evidence.digests import pack
+from gpu_fryer.evidence.digests import Case, pack
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.base import Tagged
 from gpu_fryer.records.codes import Code
@@ -17,6 +17,7 @@ from gpu_fryer.records.conclusions import Finding, concerning, status_of
 from gpu_fryer.records.events import Run, Scope, Status, Workload
 from gpu_fryer.verdict import node_faults
 from gpu_fryer.verdict.judge import conclude
+from gpu_fryer.verdict.reproduction import setup_options
 from gpu_fryer.verdict.standing_faults import outcome_of, standing_after, widest
 
 TFLOPS = "_tflops"
@@ -29,6 +30,7 @@ class GpuRow(Struct, kw_only=True, gc=False):
     name: str | None
     uuid: str | None
     pci_address: str | None
+    serial: str | None = None
     status: Status
     vbios: str | None
     power_limit_w: int | None
@@ -37,6 +39,8 @@ class GpuRow(Struct, kw_only=True, gc=False):
     starts with its precision."""
     workloads: tuple[Workload, ...]
     virtualization: str | None
+    compared: bool = False
+    """Whether its results were compared with those of another node."""
 
     @property
     def slot(self) -> str | None:
@@ -84,8 +88,12 @@ class Precedence(Struct, kw_only=True, gc=False):
     burns: tuple[tuple[str | None, int], ...]
     """For each GPU, the first burn in its stored state, and how many came before this run."""
     digests: list[SharedDigests]
-    outvoted: list[str | None] = []
-    """The cards that the fleet's vote has failed. No node stores that."""
+    missing_nodes: str
+    """Those that did not take part in its network test, as a host list that may be cut off."""
+    same_seed: bool
+    setup_options: list[str]
+    outvoted: dict[str | None, tuple[Case, str]] = {}
+    """The cards that the fleet's vote has failed, with the right digest. No node stores that."""
     written: tuple[int, int] = (0, 0)
     """Its file's time in nanoseconds, and its place in that file."""
 
@@ -198,7 +206,7 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
         scope=Scope(
             tested=[*row.tested, *seen],
             memory_bytes=row.memory_bytes,
-            load_s=evidence.seconds,
+            load_s=evidence.load_s,
             tflops_tolerance=run.tflops_tolerance,
             min_tflops=run.min_tflops or 0,
             tolerate_software_throttling=run.tolerate_software_throttling,
@@ -208,6 +216,9 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
         bit_errors=tuple(bit_errors),
         to_be_replaced=to_be_replaced,
         digests=_digests(row, run, evidence),
+        same_seed=run.same_seed,
+        setup_options=next((setup_options(g) for g in evidence.gpus.values() if g.setup), []),
+        missing_nodes=evidence.network.missing.names if evidence.network.missing else "",
         of_the_host=bool(of_the_host),
         expect_gpus=run.expect_gpus or 0,
         slurm_node=run.slurm_node,
@@ -250,6 +261,7 @@ def _gpu_row(gpu: GpuEvidence, status: Status) -> GpuRow:
         name=info.name,
         uuid=info.uuid,
         pci_address=info.pci_address,
+        serial=info.serial,
         status=status,
         vbios=info.vbios,
         power_limit_w=gpu.sensors.stats["power_limit_w"].least,

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from gpu_fryer.evidence import limits
-from gpu_fryer.fleet.rows import NodeRow, Precedence
+from gpu_fryer.evidence.digests import Case, case_of, unpack
+from gpu_fryer.fleet.rows import GpuRow, NodeRow, Precedence
 from gpu_fryer.records.codes import Code
 from gpu_fryer.verdict.standing_faults import covers
 
@@ -58,9 +59,9 @@ def _supersedes(new: NodeRow, old: NodeRow, repeated: Collection[str]) -> bool:
     if old.status == "healthy":
         return covers(ours.scope, theirs.needed)
 
-    if any(gpu.uuid in theirs.outvoted for gpu in new.gpus):
+    if outvoted := [gpu for gpu in new.gpus if gpu.uuid in theirs.outvoted]:
         return (
-            new.seed == old.seed
+            all(_is_voted_on_again(gpu, ours, *theirs.outvoted[gpu.uuid]) for gpu in outvoted)
             and covers(ours.scope, theirs.needed)
             and new.seconds >= old.seconds
         )
@@ -74,6 +75,16 @@ def _supersedes(new: NodeRow, old: NodeRow, repeated: Collection[str]) -> bool:
     still_there = {gpu.uuid for gpu in new.gpus}.intersection(theirs.bit_errors)
     lasting = (theirs.to_be_replaced and shares_a_card) or not still_there.isdisjoint(repeated)
     return in_order and not lasting and covers(ours.scope, theirs.needed)
+
+
+def _is_voted_on_again(gpu: GpuRow, ours: Precedence, case: Case, right: str) -> bool:
+    """With other software, the right digest may be another, which only a new vote can tell."""
+    return any(
+        case_of(each) == case and (gpu.compared or each.digest == right)
+        for shared in ours.digests
+        if gpu.gpu_idx in shared.gpu_indices
+        for each in unpack(shared.packed)
+    )
 
 
 def _tests_the_same_gpus(new: NodeRow, old: NodeRow, theirs: Precedence) -> bool:

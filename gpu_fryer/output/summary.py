@@ -5,8 +5,11 @@ from datetime import timedelta
 from operator import attrgetter
 from textwrap import wrap
 
+from msgspec.structs import replace
+
 from gpu_fryer.checks import FIGURES, SPECS
-from gpu_fryer.evidence.run import Evidence
+from gpu_fryer.evidence.digests import case_of, result_name
+from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.output import network_text
 from gpu_fryer.output.text import drill_mark, drill_notice, figure, node_name, some, who
 from gpu_fryer.records.conclusions import (
@@ -53,7 +56,7 @@ def brief(conclusion: Conclusion, evidence: Evidence) -> Iterator[str]:
 
 def _gpu_lines(result: GpuResult, judged: GpuVerdict, evidence: Evidence) -> Iterator[str]:
     gpu = evidence.gpus[judged.gpu_idx]
-    first, *rest = _gpu(gpu.info, result, judged, loaded=bool(gpu.run.duration_s))
+    first, *rest = _gpu(gpu, result, judged)
     yield first
     yield from (_INDENT + line for line in (*rest, *filter(None, [earlier_failures(gpu.past)])))
 
@@ -137,7 +140,8 @@ def _gflops(flops: float | None, decimals: int = 2) -> str:
     return figure(flops and flops / 1e9, decimals=decimals)
 
 
-def _gpu(gpu: Gpu, result: GpuResult, judged: GpuVerdict, loaded: bool) -> Iterator[str]:
+def _gpu(seen: GpuEvidence, result: GpuResult, judged: GpuVerdict) -> Iterator[str]:
+    gpu, loaded = seen.info, bool(seen.run.duration_s)
     burn, status = result.burn_result, f"{judged.status} ({gpu.name or 'unknown'}, {_place(gpu)})"
     head = speed_line(result)
     if not loaded:
@@ -153,7 +157,15 @@ def _gpu(gpu: Gpu, result: GpuResult, judged: GpuVerdict, loaded: bool) -> Itera
         yield from _figures(result)
     for check in result.checks.values():
         if check.checked:
-            yield f"{check.check.capitalize()}: {_check_figures(check, gpu)}"
+            spec = SPECS[check.check]
+            # The check's own count has only the errors that are surely this GPU's.
+            wrong = check.wrong + sum(t.wrong for t in seen.peers.values() if spec.steps)
+            figures = _check_figures(replace(check, wrong=wrong), gpu)
+            yield f"{spec.title or spec.name.capitalize()}: {figures}"
+    if seen.run.same_seed:
+        yield from dict.fromkeys(
+            f"Digest of {result_name(case_of(each))}: {each.digest}" for each in seen.first_digests
+        )
     if loaded:
         yield f"Status: {status}"
 

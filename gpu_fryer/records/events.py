@@ -352,6 +352,11 @@ class WrongDigest(Tagged, tag="wrong_digest"):
     agreeing: int
     results: int
 
+    @property
+    def place(self) -> str:
+        """The SM or the operator, as in "softmax" of "softmax (operator 31)"."""
+        return self.where.partition(" (")[0]
+
     def __str__(self) -> str:
         others = f"{self.agreeing} of {self.results} results have {self.expected_bits}"
         return f"{self.where}, seed {self.seed}: its digest is {self.actual_bits}, and {others}"

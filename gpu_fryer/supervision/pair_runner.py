@@ -104,6 +104,7 @@ async def run_pairs(
     plan = SPECS[order.check].steps
     assert plan
     steps = plan([worker.gpu for worker in workers if worker.setup], named)
+    steps *= max(int(order.seconds / _MAX_STEP_S / (len(steps) or 1)), 1)
     paired = {index for step in steps for pair in step for index in pair}
     members = {w.gpu.index: _Member(w, order) for w in workers if w.gpu.index in paired}
     for worker in workers:

@@ -37,8 +37,8 @@ def wrong_results(evidence: Evidence) -> Iterator[Incident]:
             what = f"{gpu.wrong_count(check)} wrong {spec.unit}{first}"
             if check in gpu.checks and (pattern := gpu.checks[check].error_pattern):
                 what += f". {_PATTERNS[pattern]}"
-            excuses = spec.excuse(gpu, evidence) if spec.excuse else iter(())
-            yield Incident(gpu.index, *next(excuses, (code, what)), check)
+            own = spec.wrong_result(gpu, evidence) if spec.wrong_result else iter(())
+            yield Incident(gpu.index, *next(own, (code, what)), check)
 
 
 def _not_run(gpu: GpuEvidence, evidence: Evidence) -> RuleResults:

@@ -52,7 +52,7 @@ def _outcome(found: Findings, evidence: Evidence) -> Outcome | None:
     scope = Scope(
         tested=scopes[0].tested if scopes else [*evidence.node.parts_read],
         memory_bytes=min((each.memory_bytes for each in scopes), default=0),
-        load_s=evidence.seconds,
+        load_s=evidence.load_s,
         peers=len(gpus),
         tflops_tolerance=evidence.run.tflops_tolerance,
         tolerate_software_throttling=evidence.run.tolerate_software_throttling,

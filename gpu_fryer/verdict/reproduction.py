@@ -15,17 +15,21 @@ from gpu_fryer.units import MIB
 _CASE_S = 60
 
 
-def _command(gpu: GpuEvidence, words: list[object], gpus: Iterable[Gpu] | None) -> str:
+def setup_options(gpu: GpuEvidence) -> list[str]:
     """Shapes and addresses follow from the memory budget."""
-    words += ["--memory", f"{gpu.setup.memory_bytes // MIB}M"] if gpu.setup else []
+    words = ["--memory", f"{gpu.setup.memory_bytes // MIB}M"] if gpu.setup else []
+    if gpu.run.simulated:
+        given = dict(pairwise(gpu.run.node_options))
+        words += ["--simulate", given.get("--simulate", str(max(gpu.index + 1, 8)))]
+    return words
+
+
+def _command(gpu: GpuEvidence, words: list[object], gpus: Iterable[Gpu] | None) -> str:
     names = [
         each.uuid if each.mig_parent else f"GPU-{each.uuid}" for each in gpus or () if each.uuid
     ]
     words += ["--gpus", ",".join(filter(None, names))] if names else []
-    if gpu.run.simulated:
-        given = dict(pairwise(gpu.run.node_options))
-        words += ["--simulate", given.get("--simulate", max(gpu.index + 1, 8))]
-    return shlex.join(map(str, ["gpu-fryer", *words]))
+    return shlex.join(map(str, ["gpu-fryer", *words, *setup_options(gpu)]))
 
 
 def of_the_run(evidence: Evidence, gpu: GpuEvidence) -> str:
@@ -53,7 +57,8 @@ def add_commands(findings: list[Finding], evidence: Evidence) -> None:
         gpu, spec = evidence.gpus[finding.gpu_idx], SPECS[finding.check]
         case: Wrong | Digest | None = odd.get((finding.gpu_idx, finding.code))
         if finding.code is spec.mismatch:
-            case = gpu.first_wrong.get(finding.check)
+            named = (each for each in gpu.wrong_digests.values() if str(each) in finding.message)
+            case = next(named, gpu.first_wrong.get(finding.check))
         if case:
             precision = case.precision if isinstance(case, WrongResult | Digest) else None
             alone = not isinstance(case, Digest) and spec.mode not in (Mode.PAIRED, Mode.COLLECTIVE)

@@ -82,7 +82,7 @@ def scope_of(gpu: GpuEvidence, evidence: Evidence) -> Scope:
             *evidence.node.parts_read,
         ],
         memory_bytes=gpu.setup.memory_bytes if gpu.setup else 0,
-        load_s=evidence.seconds if run.duration_s else 0,
+        load_s=evidence.load_s,
         peers=sum(other.worked and other.fed_s >= least_s for other in evidence.same_model(gpu)),
         slice_uuid=gpu.info.uuid if gpu.info.mig_parent else None,
         tflops_tolerance=run.tflops_tolerance,

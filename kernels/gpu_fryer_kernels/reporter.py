@@ -5,7 +5,16 @@ from collections import Counter
 from collections.abc import Callable
 
 from gpu_fryer.processes.protocol import Heartbeat, Message, Worked
-from gpu_fryer.records.events import Check, Digest, LoadFacts, Work, Wrong, WrongBytes, WrongResult
+from gpu_fryer.records.events import (
+    Check,
+    Digest,
+    LoadFacts,
+    Work,
+    Wrong,
+    WrongBytes,
+    WrongDigest,
+    WrongResult,
+)
 from gpu_fryer_kernels.mismatch import Mismatch, WrongWord
 
 HEARTBEAT_S = 0.5
@@ -18,7 +27,7 @@ class Reporter:
     def __init__(self, send: Callable[[Message], None], gpu_idx: int) -> None:
         self.send, self.gpu_idx = send, gpu_idx
         self._unsent: Work | None = None
-        self._detailed: Counter[Check] = Counter()
+        self._detailed: Counter[tuple[Check, str]] = Counter()
         self._beat_at = 0.0
 
     def heartbeat(self) -> None:
@@ -50,6 +59,8 @@ class Reporter:
         self.wrong(WrongBytes(self.gpu_idx, check, seed, where, *word))
 
     def wrong(self, wrong: Wrong) -> None:
-        self._detailed[wrong.check] += 1
-        if self._detailed[wrong.check] <= _MAX_DETAILED:
+        """An operator that varies by design must not use up the reports of the others."""
+        kind = (wrong.check, wrong.place if isinstance(wrong, WrongDigest) else "")
+        self._detailed[kind] += 1
+        if self._detailed[kind] <= _MAX_DETAILED:
             self.send(wrong)

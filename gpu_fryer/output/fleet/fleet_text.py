@@ -75,7 +75,12 @@ def remarks(fleet: Summary) -> Iterator[str]:
         yield f"Passed over, as no records: {some(fleet.passed_over, _MAX_NAMED)}"
 
 
-def all_reduces(rows: Sequence[NodeRow]) -> Iterator[str]:
+def across_nodes(rows: Sequence[NodeRow]) -> Iterator[str]:
+    burnt = [row for row in rows if row.duration_s]
+    if len({row.node for row in burnt}) > 1:
+        compared = [gpu.compared for row in burnt for gpu in row.gpus]
+        why = "" if all(compared) else " (that needs the same --seed, model and software)"
+        yield f"Results compared between nodes: {sum(compared)} of {len(compared)} GPUs{why}"
     for gbps, count in Counter(row.all_reduce_gbps for row in rows if row.all_reduce_gbps).items():
         yield f"All-reduce over {count} nodes: bus bandwidth {gbps:.3g} GB/s"
 
@@ -110,7 +115,7 @@ def lines(fleet: Fleet) -> Iterator[str]:
     yield ""
     yield from _table([HEADINGS, *map(cells, fleet.rows)], left_columns=2)
     yield NOTE
-    yield from all_reduces(fleet.rows)
+    yield from across_nodes(fleet.rows)
     for model in fleet.models:
         yield ""
         spreads = (

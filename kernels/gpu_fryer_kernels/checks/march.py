@@ -92,7 +92,7 @@ class _March:
         self._result.wrong, self._result.error_pattern = self._errors.wrong, self._errors.pattern
         values = (errors.sample_expected, errors.sample_expected ^ errors.sample_bits)
         word = WrongWord(8 * errors.sample_place, *(bits(np.int64(value)) for value in values))
-        self._context.reporter.wrong_word("march", self._seed, "memory", word)
+        self._context.reporter.wrong_word("march", self._seed, "memory, in the march", word)
 
 
 def _scattering_step(lines: int, seed: int) -> int:
