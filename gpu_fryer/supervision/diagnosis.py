@@ -11,6 +11,8 @@ from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import WorkerState
 
 _CRASH_SIGNALS = {None, "SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGSYS", "SIGTRAP"}
+# Of one core. With this much, any step of a check ends before it counts as a hang.
+_STARVED_PERCENT = 20
 
 
 def classify_exit(
@@ -36,18 +38,26 @@ def _read_bytes(process: psutil.Process) -> int:
     return process.io_counters().read_bytes if hasattr(process, "io_counters") else 0
 
 
-async def stall_reason_outside_gpu(worker: Child) -> str | None:
+def watch(worker: Child) -> psutil.Process | None:
+    """Its share of the CPU is measured from now on."""
     with suppress(psutil.Error):
-        process = psutil.Process(worker.pid)
-        if process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+        (process := psutil.Process(worker.pid)).cpu_percent()
+        return process
+    return None
+
+
+async def stall_reason_outside_gpu(watched: psutil.Process | None) -> str | None:
+    if not watched:
+        return None
+    with suppress(psutil.Error):
+        if watched.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
             return "stopped from outside"
-        read_bytes = _read_bytes(process)
-        process.cpu_percent()
+        read_bytes = _read_bytes(watched)
         await asyncio.sleep(0.5)
         # Each precision pages in more of cuBLAS, perhaps from a cold network file system.
-        if _read_bytes(process) > read_bytes:
+        if _read_bytes(watched) > read_bytes:
             return "waiting for the disk"
         # One that spins in the driver is runnable too, but it gets the CPU.
-        if process.status() == psutil.STATUS_RUNNING and process.cpu_percent() < 2:
+        if watched.status() == psutil.STATUS_RUNNING and watched.cpu_percent() < _STARVED_PERCENT:
             return "starved of CPU"
     return None

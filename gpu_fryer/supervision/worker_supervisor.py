@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import psutil
+
 from gpu_fryer.checks import BACKGROUND_CHECK, SPECS
 from gpu_fryer.errors import FindingError
 from gpu_fryer.planning import budget, precisions
 from gpu_fryer.planning.settings import Settings
 from gpu_fryer.processes.children import Child, ChildGone, ForkServerClient
+from gpu_fryer.processes.clock import now
 from gpu_fryer.processes.protocol import DeviceFacts, Finished, Open, Prepare, Ready, Stop
 from gpu_fryer.records.codes import Code
 from gpu_fryer.records.events import (
@@ -30,6 +33,8 @@ from gpu_fryer.units import size_text
 
 # A working GPU reports many times a second.
 HANG_S = 10.0
+# So that the share of the CPU that is measured is nearly that of the silence alone.
+_WATCH_AGAIN_S = 1.0
 # torch can take minutes to import from a cold network file system.
 _IMPORT_WAIT_S = 180.0
 _CUDA_WAIT_S = 60.0
@@ -61,6 +66,7 @@ class WorkerSupervisor:
         self.unified = False
         self.stopping = False
         self._worker: Child | None = None
+        self._watched: psutil.Process | None = None
         self.session = WorkerSession(context.emit)
         self._oom_kills = 0
         self._restarting = False
@@ -98,7 +104,7 @@ class WorkerSupervisor:
             await self._worker.end()
 
     async def stall_reason(self) -> str | None:
-        return await diagnosis.stall_reason_outside_gpu(self._worker) if self._worker else None
+        return await diagnosis.stall_reason_outside_gpu(self._watched)
 
     def stop(self) -> None:
         self.stopping = True
@@ -230,7 +236,10 @@ class WorkerSupervisor:
         self.started_or_failed.set()
 
     async def _listen(self, worker: Child) -> None:
+        watched_at = -HANG_S
         while True:
+            if now() > watched_at + _WATCH_AGAIN_S:
+                self._watched, watched_at = diagnosis.watch(worker), now()
             try:
                 message = await worker.receive(HANG_S)
             except TimeoutError:
@@ -240,7 +249,7 @@ class WorkerSupervisor:
                     raise FindingError(
                         spec.incomplete, "it was still waiting for another GPU"
                     ) from None
-                reason = await diagnosis.stall_reason_outside_gpu(worker)
+                reason = await self.stall_reason()
                 if worker.has_message():
                     continue
                 raise _WorkerSilent(reason) from None
