@@ -14,7 +14,8 @@ class PeerPath(NamedTuple):
     name: str
     nvlink: bool
     known: bool
-    models: frozenset[str | None]
+    models: tuple[str | None, str | None]
+    """That of the GPU that makes the copies, and that of its partner."""
 
 
 def nvlink_between(one: Gpu, other: Gpu, gpus: Sequence[Gpu]) -> tuple[str, bool] | None:
@@ -42,7 +43,7 @@ def _bridges(one: GpuEvidence, other: GpuEvidence, evidence: Evidence) -> list[l
 
 
 def path_between(one: GpuEvidence, other: GpuEvidence, evidence: Evidence) -> PeerPath:
-    models = frozenset({one.info.name, other.info.name})
+    models = one.info.name, other.info.name
     if nvlink := nvlink_between(one.info, other.info, [g.info for g in evidence.gpus.values()]):
         return PeerPath(nvlink[0], True, nvlink[1], models)
     mine, theirs = _bridges(one, other, evidence)
