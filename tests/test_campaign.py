@@ -14,7 +14,7 @@ def broken(plan, folder, libraries):
     return dict(breaches(trial, verdict_of(trial)))
 
 
-@pytest.mark.parametrize("seed", [3, 11, 16, 17, 18, 22, 27, 28, 36, 37])
+@pytest.mark.parametrize("seed", [3, 4, 13, 22, 23, 27, 28, 36, 37, 62])
 @pytest.mark.slow
 def test_the_promises_hold(seed, tmp_path, libraries):
     assert broken(faults.draw(faults.FAULTY, seed), tmp_path, libraries) == {}

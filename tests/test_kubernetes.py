@@ -74,10 +74,11 @@ def test_the_manifests_are_valid_and_their_commands_leave_a_message(dry_run, tmp
     done = run(*words, *here, env=os.environ | {"JOB_COMPLETION_INDEX": "2"})
     assert done.returncode == 3 and '"network":{"node_rank":2,"node_count":4}' in done.stdout
 
-    for arguments in commands:
+    for number, arguments in enumerate(commands):
         (message := tmp_path / "message").write_text("")
         inode = message.stat().st_ino
-        here = ["--verdict-file", message, "--state-dir", tmp_path, "--inject=7:bitflip"]
+        here = ["--verdict-file", message, "--state-dir", tmp_path / f"state{number}"]
+        here += ["--inject=7:bitflip"]
         here += hardware.flags
         environment = os.environ | {"GPU_FRYER_HOSTNAME": "the-node"}
         done = run(10, *arguments, "--simulate", 8, *here, env=environment)

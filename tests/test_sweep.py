@@ -229,7 +229,8 @@ def test_a_saved_list_and_odd_arguments_arrive_as_they_were_meant(
     )
     assert done.statuses == HEALTHY and not (tmp_path / "run").exists()
     arguments = f"--expect-gpus=2\n--record={out}/records/n1.1.jsonl\n--state-dir\n{odd}\n"
-    assert (tmp_path / "n1.arguments").read_text() == arguments
+    seed = json.loads((out / "sweep.json").read_text())["request"]["seed"]
+    assert (tmp_path / "n1.arguments").read_text() == f"{arguments}--seed={seed}\n"
     job = slurm.slurm("scontrol show job 1")
     wanted = ("Comment=a b", "TimeLimit=00:07:00", "OverSubscribe=NO", "Requeue=0", "gpu:2")
     assert [part for part in wanted if part not in job] == []

@@ -56,7 +56,7 @@ def _sequence(seed: int) -> Counter[str]:
 
 
 @click.command(help=__doc__)
-@click.option("--faulty", default=240, show_default=True, help="How many runs have a fault.")
+@click.option("--faulty", default=270, show_default=True, help="How many runs have a fault.")
 @click.option("--sound", default=102, show_default=True, help="How many have none.")
 @click.option("--sequences", "sequence_count", default=24, show_default=True, help="Of six steps.")
 @click.option("--stretched", "stretched_count", default=28, show_default=True, help="Long records.")

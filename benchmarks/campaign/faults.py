@@ -14,19 +14,23 @@ from random import Random
 import psutil
 
 from campaign.trial import DURATION_S, Plan, Trial
+from gpu_fryer.checks import SPECS
 from gpu_fryer.cli.arguments import FAULTS
 from gpu_fryer.processes import STOP_SIGNALS
 
 _BURN_S = 7
 # A fault that starts later than this lasts too short a time to fail a GPU, by docs/findings.md.
 _DUE_BY_S = {"slow": 4.5, "low-clock": 3.5, "thermal": 7.5, "power-brake": 7.5, "xid": 9.5}
-_CHECK_FAULTS = ("memory", "arithmetic", "host-link", "fabric", "pulse")
+_CHECK_FAULTS = [fault for fault in FAULTS if fault in SPECS or fault == "slow-link"]
+# With fewer GPUs, the fault is that of a pair, or has no test.
+_LEAST_GPUS = {"fabric": 2, "peer-link": 3, "slow-link": 3}
 _SIGNALS = (*STOP_SIGNALS, signal.SIGKILL, signal.SIGKILL, signal.SIGSTOP, signal.SIGSEGV)
 
 
 def _inject(fault: str, plan: Plan, chance: Random, latest_s: float = DURATION_S - 0.05) -> None:
-    if fault in ("fabric", "pulse"):
-        plan.gpus, plan.flags = max(plan.gpus, 2), [*plan.flags, "--checks=all"]
+    plan.gpus = max(plan.gpus, _LEAST_GPUS.get(fault, 1))
+    if fault in SPECS and not SPECS[fault].default:
+        plan.flags.append("--checks=all")
     gpu = chance.randrange(plan.gpus)
     at_s = round(chance.uniform(0, _BURN_S - 0.1 if fault in _CHECK_FAULTS else latest_s), 2)
     plan.flags.append(f"--inject={gpu}:{fault}@{at_s}")
@@ -128,7 +132,9 @@ def _starved_cpu(plan: Plan, chance: Random) -> None:
                 each.nice(19)
             trial.wait_for("exit", lasts_s)
         for each in trial.family():
-            each.cpu_affinity(cpus)
+            with suppress(psutil.Error):
+                each.cpu_affinity(cpus)
+                each.nice(0)  # only root may
 
     plan.act = act
     plan.note = f"{'all' if everyone else 'workers'} get under 1% of a core for {lasts_s:.0f} s"
