@@ -89,6 +89,8 @@ class SpeedTally:
         """By the peer's index."""
         self._early: list[tuple[Work, Sample]] = []
         self._late: deque[tuple[Work, Sample]] = deque(maxlen=window_s)
+        self._late_speeds: deque[tuple[float, float, float]] = deque(maxlen=window_s)
+        """Per watt, in all, and the power limit. A second that is not its own counts as fast."""
         self._limit_w: float | None = None
         self._dip_flops_per_watt = math.inf
         self._totals: deque[tuple[float, float, float, int]] = deque()
@@ -103,21 +105,14 @@ class SpeedTally:
             self._early.append((work, sample))
             return
         self._late.append((work, sample))
-        # Only a second below the dip can bring a window's median below it.
-        slow = work.fed_flop < self._dip_flops_per_watt * work.fed_s * (self._limit_w or 1)
-        if slow and len(self._late) == self.window_s:
-            self._note_dip(second)
-
-    def _note_dip(self, second: int) -> None:
-        own = [
-            Span(work.fed_flop / work.fed_s, sample.power_limit_w or self._limit_w, second)
-            for work, sample in self._late
-            if work.fed_s >= 0.5 and not sample.shared
-        ]
-        if len(own) > (middle := self.window_s // 2):
-            median = sorted(own, key=lambda span: span.flops_per_watt)[middle]
-            if median.flops_per_watt < self._dip_flops_per_watt:
-                self.dip, self._dip_flops_per_watt = median, median.flops_per_watt
+        own = work.fed_s >= 0.5 and not sample.shared
+        flops = work.fed_flop / work.fed_s if own else math.inf
+        self._late_speeds.append((flops / (self._limit_w or 1), flops, self._limit_w or 0))
+        if len(self._late) == self.window_s:
+            flops_per_watt, flops, limit_w = sorted(self._late_speeds)[self.window_s // 2]
+            if flops_per_watt < self._dip_flops_per_watt:
+                self.dip = Span(flops, limit_w or None, second)
+                self._dip_flops_per_watt = flops_per_watt
 
     def early_and_late(self) -> tuple[Speed, Speed] | None:
         """Its first and its last settled window."""
