@@ -97,6 +97,22 @@ def test_wrong_data_on_every_pair_may_be_our_own_fault():
     assert found(4, lambda *pair: {"wrong": 1}) == {(None, "PeerLinkIncomplete")}
 
 
+@pytest.mark.parametrize("count", [2, 8])
+def test_nvlinks_that_are_all_slow_give_a_warning(count):
+    assert found(count, lambda *pair: {"gbps": 335}) == set()
+    assert found(count, lambda *pair: {"gbps": 168}) == {(None, "WeakLink")}
+    assert "168 GB/s, and 18 NVLink(s) should carry 198" in found.verdict.findings[0].message
+
+
+def test_the_slowest_nvlink_bridge_and_plain_pcie_give_no_warning():
+    def bridge(index):
+        return {gpu_address(1 - index): 4}
+
+    assert found(2, lambda *pair: {"gbps": 50}, bridge) == set()
+    assert found(2, lambda *pair: {"gbps": 25}, bridge) == {(None, "WeakLink")}
+    assert found(2, lambda *pair: {"gbps": 6}, lambda index: {}) == set()
+
+
 def test_only_like_paths_are_compared():
     def links(one, other):
         return 2 if one ^ other == 1 else 1

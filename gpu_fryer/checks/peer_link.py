@@ -4,7 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpu_fryer.checks.peer_paths import PeerPath, likely_cause, nvlink_between, path_between
+from gpu_fryer.checks.peer_paths import (
+    PeerPath,
+    known_nvlinks,
+    likely_cause,
+    nvlink_between,
+    path_between,
+)
 from gpu_fryer.checks.spec import CheckSpec, Figure, Mode
 from gpu_fryer.evidence.peer_tally import PeerTally
 from gpu_fryer.evidence.run import Evidence, GpuEvidence
@@ -16,6 +22,9 @@ _NAME: Check = "peer-link"
 _MAX_ROUNDS = 15
 # One NVLink of 18 is too little to show, and the driver check counts those.
 _MIN_SHARE_OF_BEST = 0.7
+# The slowest kind of NVLink carries 14 GB/s each way, and copies on an A100 or H100 reach 19 for
+# each link. Those figures are not from our own load, so less than this only warns.
+_WEAK_GBPS_PER_NVLINK = 11
 _MAX_NAMED = 4
 
 Pair = tuple[int, int]
@@ -113,22 +122,30 @@ def _wrong_or_failed(evidence: Evidence) -> Iterator[Incident]:
 
 
 def _slow(evidence: Evidence) -> Iterator[Incident]:
-    """Each rate is compared with the best of its kind, in any round, on a path like its own."""
+    """Each rate is compared with the best of its kind, in any round, on a path like its own. In
+    case all are slow, it is also compared with what its NVLinks should carry."""
     alike: defaultdict[tuple[PeerPath, str], list[_Copies]] = defaultdict(list)
     for each in _copies(evidence):
         for way in each.tally.bandwidths:
             alike[path_between(each.gpu, each.partner, evidence), way].append(each)
     slow: dict[Pair, str] = {}
+    weak: dict[Pair, str] = {}
     compared, in_doubt, shared = set[Pair](), set[Pair](), set[Pair]()
     for (path, way), group in alike.items():
         best = max(each.tally.bandwidths[way].fastest_gbps for each in group)
         for each in group:
             compared.add(each.pair)
-            if (tally := each.tally.bandwidths[way]).gbps < _MIN_SHARE_OF_BEST * best:
-                what = f"GPU {each.gpu.index}'s {way}s ran at {tally.gbps:.0f} GB/s"
+            tally, links = (
+                each.tally.bandwidths[way],
+                known_nvlinks(each.gpu.info, each.partner.info),
+            )
+            what = f"GPU {each.gpu.index}'s {way}s ran at {tally.gbps:.0f} GB/s"
+            if tally.gbps < _MIN_SHARE_OF_BEST * best:
                 slow.setdefault(each.pair, f"{what}, and the best on {path.name} at {best:.0f}")
                 in_doubt |= set() if path.nvlink and path.known else {each.pair}
                 shared |= {each.pair} if tally.always_shared else set()
+            elif tally.gbps < (least := _WEAK_GBPS_PER_NVLINK * links) and not tally.always_shared:
+                weak.setdefault(each.pair, f"{what}, and {links} NVLink(s) should carry {least}")
     named = at_fault({*slow} - shared, compared - {*slow})
     for pairs, code in (
         (shared, Code.SLOW_UNDER_CONTENTION),
@@ -137,6 +154,7 @@ def _slow(evidence: Evidence) -> Iterator[Incident]:
         found = {pair: slow.pop(pair) for pair in sorted(pairs) if pair in slow}
         yield from _accuse(code, "were slow", found, set(), evidence)
     yield from _accuse(Code.SLOW_PEER_LINK, "were slow", slow, named, evidence)
+    yield from _accuse(Code.WEAK_LINK, "were slow", weak, set(), evidence)
 
 
 SPEC = CheckSpec(

@@ -37,6 +37,12 @@ def nvlink_between(one: Gpu, other: Gpu, gpus: Sequence[Gpu]) -> tuple[str, bool
     return None
 
 
+def known_nvlinks(one: Gpu, other: Gpu) -> int:
+    """How many NVLinks carry the copies between them, as far as the driver says."""
+    through_switches = min(gpu.nvlinks_to.get("switch", 0) for gpu in (one, other))
+    return one.nvlinks_to.get(other.pci_address or "", through_switches)
+
+
 def _bridges(one: GpuEvidence, other: GpuEvidence, evidence: Evidence) -> list[list[PciFunction]]:
     devices = (evidence.node.devices.get(gpu.address) for gpu in (one, other))
     return [device.path[:-1] if device else [] for device in devices]
