@@ -4,6 +4,7 @@ import itertools
 import zlib
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -24,8 +25,11 @@ class Case(NamedTuple):
     sparse: bool
 
 
+_CASE_FIELDS = attrgetter(*Case._fields)
+
+
 def case_of(digest: Digest) -> Case:
-    return Case(digest.check, digest.precision, digest.shape, digest.seed, digest.sparse)
+    return Case._make(_CASE_FIELDS(digest))
 
 
 def pack(digests: Iterable[Digest]) -> bytes:
@@ -71,16 +75,17 @@ class DigestVote:
         self._names = PartNames()
 
     def add(self, digest: Digest, model: Hashable) -> None:
-        poll = (model, *case_of(digest))
+        poll = model, _CASE_FIELDS(digest)
         self._names.add(digest)
         self._open.setdefault(poll, []).append(digest)
         if len(self._open) > _OPEN_POLLS:
             votes = self._open.pop(next(iter(self._open)))
-            groups = frozenset(
-                frozenset(vote.gpu_idx for vote in votes if vote.digest == value)
-                for value in {vote.digest for vote in votes}
-            )
-            if len({vote.digest for vote in votes}) > 1 and len(self._split) < _OPEN_POLLS:
+            values = {vote.digest for vote in votes}
+            if len(values) > 1 and len(self._split) < _OPEN_POLLS:
+                groups = frozenset(
+                    frozenset(vote.gpu_idx for vote in votes if vote.digest == value)
+                    for value in values
+                )
                 self._split.setdefault(groups, votes)
 
     def disagreements(self, known_wrong: Collection[int]) -> Iterator[tuple[Digest, Incident]]:

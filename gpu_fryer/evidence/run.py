@@ -88,9 +88,7 @@ class GpuEvidence:
         self.fed_s = 0.0
         self.idle_s = WorstWindow()
         self.flops = RunningStats()
-        self.speeds: defaultdict[Precision, SpeedTally] = defaultdict(
-            lambda: SpeedTally(self.window_s)
-        )
+        self.speeds: dict[Precision, SpeedTally] = {}
 
     @property
     def window_s(self) -> int:
@@ -114,6 +112,8 @@ class GpuEvidence:
             self.checked += work.checked
             self.wrong += work.wrong
             fed_s += work.fed_s
+            if work.precision not in self.speeds:
+                self.speeds[work.precision] = SpeedTally(self.window_s)
             self.speeds[work.precision].add(work, sample, second)
         self.fed_s += fed_s
         if sample.shared:

@@ -107,8 +107,11 @@ class SpeedTally:
         self._late.append((work, sample))
         own = work.fed_s >= 0.5 and not sample.shared
         flops = work.fed_flop / work.fed_s if own else math.inf
-        self._late_speeds.append((flops / (self._limit_w or 1), flops, self._limit_w or 0))
-        if len(self._late) == self.window_s:
+        flops_per_watt = flops / (self._limit_w or 1)
+        self._late_speeds.append((flops_per_watt, flops, self._limit_w or 0))
+        # Only a second that is slower than the dip can take the median below it.
+        may_be_lower = flops_per_watt < self._dip_flops_per_watt or not self.dip
+        if may_be_lower and len(self._late) == self.window_s:
             flops_per_watt, flops, limit_w = sorted(self._late_speeds)[self.window_s // 2]
             if flops_per_watt < self._dip_flops_per_watt:
                 self.dip = Span(flops, limit_w or None, second)

@@ -1,5 +1,6 @@
 """Rows from files. One that cannot be judged becomes an inconclusive row, and stops nothing."""
 
+import gc
 import multiprocessing
 import os
 import re
@@ -18,6 +19,8 @@ from gpu_fryer.records.codes import Code
 
 _SUFFIXES = {".jsonl", ".log", ".out", ".json", ".txt", ".err", ".html", ".prom"}
 _MAX_READERS, _FILES_PER_READER = 4, 8
+# More than one record's evidence has, so that it is freed before the garbage collector visits it.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 class Contents(NamedTuple):
@@ -87,6 +90,7 @@ def _is_empty(path: Path) -> bool:
 
 
 def read_all(paths: Sequence[Path]) -> Iterator[Contents]:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     readers = min(len(os.sched_getaffinity(0)), _MAX_READERS, len(paths) // _FILES_PER_READER)
     if readers < 2:
         yield from map(read, paths)

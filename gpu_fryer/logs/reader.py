@@ -24,8 +24,10 @@ from gpu_fryer.units import MIB, size_text
 MAX_LINE_BYTES = MIB
 # A captured log can start with a container's banner. A file with more than this is no record.
 _MAX_PREAMBLE_BYTES = 4 * MIB
+_BUFFER_BYTES = MIB // 16
 _GZIP, _SNIFF_BYTES = b"\x1f\x8b", 512
 _FROM_A_LAUNCHER = re.compile(rb"\S+: \S+: ")
+_CLOSING = (Results, Problems, Verdict)
 _QUOTE, _BRACE = b'"{'
 _DECODER: "msgspec.json.Decoder[Line]" = msgspec.json.Decoder(Line)
 
@@ -71,8 +73,8 @@ class Reader:
 
     def runs(self, file: BufferedReader) -> Iterator[ParsedRun]:
         try:
-            if file.peek(2).startswith(_GZIP):
-                file = BufferedReader(cast(RawIOBase, gzip.GzipFile(fileobj=file)))
+            raw = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+            file = BufferedReader(cast(RawIOBase, raw), _BUFFER_BYTES)
             if 0 in file.peek(_SNIFF_BYTES)[:_SNIFF_BYTES]:
                 what = "it is not UTF-8 text, and may be an archive or UTF-16"
                 raise NotARecord(f"{self._name} is not a gpu-fryer record: {what}", is_text=False)
@@ -128,13 +130,13 @@ class Reader:
         try:
             event = _DECODER.decode(line[max(start, 0) :])
             if not parsed:
-                closing = isinstance(event, Results | Problems | Verdict)
+                closing = isinstance(event, _CLOSING)
                 if (label in self._began and not closing) or (label and label not in self._began):
                     self._startless.add(label)
+            elif not isinstance(event, _CLOSING):
+                self._add_event(parsed, event)
             elif isinstance(event, Verdict):
                 return self._open.pop(label)
-            elif not isinstance(event, Results | Problems):
-                self._add_event(parsed, event)
         except (ValueError, KeyError, msgspec.DecodeError):
             # Only the last line may be torn. Any other could have held a fault.
             whole = line.endswith(b"\n") or len(line) == MAX_LINE_BYTES
