@@ -158,3 +158,21 @@ def test_failed_records_are_kept_longest_and_a_namesakes_are_left(tmp_path, monk
     monkeypatch.setattr(record_files, "MAX_RECORDS", room)
     record_files.prune(tmp_path, events("node")[0].run, ["u0"])
     assert [n for n, path in enumerate(paths) if not path.exists()] == sorted([3, 4, 2][: 5 - room])
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+def test_a_container_with_a_new_name_in_each_run_prunes_only_its_machines_records(
+    tmp_path, monkeypatch, simulated
+):
+    def with_cards(cards):
+        return record("node").replace(b'"cards":null', b'"cards":' + cards)
+
+    ours = with_cards(b'["u1","u0"]')
+    others = [with_cards(b'["u2","u3"]'), with_cards(b'["u0","u3"]'), record("node"), b""]
+    contents = [*others, *[ours] * 4]
+    paths = [old_record(tmp_path, n, data, host=f"c{n}") for n, data in enumerate(contents)]
+    monkeypatch.setattr(record_files, "MAX_RECORDS", 2)
+    this_run = events("c7")[0].run
+    this_run.simulated = simulated
+    record_files.prune(tmp_path, this_run, ["u0", "u1"])
+    assert [n for n, path in enumerate(paths) if not path.exists()] == ([] if simulated else [4, 5])

@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import time
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -68,14 +69,20 @@ def destination(file: Path | None, state_dir: Path | None, run: Run) -> RecordDe
 
 def prune(directory: Path, run: Run, cards: Collection[str]) -> None:
     """Delete this host's oldest records: passes first, then inconclusive ones, then failures."""
-    named: dict[Path, os.stat_result] = {}
-    for path in sorted(directory.iterdir()):
-        if (name := _OUR_NAME.fullmatch(path.name)) and name[1] == _plain(run.host):
+    hosts = {p: name[1] for p in directory.iterdir() if (name := _OUR_NAME.fullmatch(p.name))}
+    uses, named = Counter(hosts.values()), dict[Path, os.stat_result]()
+    for path, host in sorted(hosts.items()):
+        # A container may have a new host name in each run.
+        if host == _plain(run.host) or uses[host] == 1:
             with suppress(OSError):  # another run may be pruning too
                 named[path] = path.lstat()
     ours = {path: facts for path, facts in named.items() if stat.S_ISREG(facts.st_mode)}
     if len(ours) > MAX_RECORDS or sum(facts.st_size for facts in ours.values()) > MAX_BYTES:
-        ours = {path: facts for path, facts in ours.items() if _is_from_here(path, run, cards)}
+        ours = {
+            path: facts
+            for path, facts in ours.items()
+            if _is_from_here(path, hosts[path] == _plain(run.host), run, cards)
+        }
     count, total_bytes = len(ours), sum(facts.st_size for facts in ours.values())
     idle = [path for path in [*ours][:-1] if ours[path].st_mtime < time.time() - _IN_USE_S]
     worth = cache(_worth)
@@ -88,8 +95,8 @@ def prune(directory: Path, run: Run, cards: Collection[str]) -> None:
                 path.unlink()
 
 
-def _is_from_here(path: Path, run: Run, cards: Collection[str]) -> bool:
-    """Whether it is a record, and not that of another machine with the same host name."""
+def _is_from_here(path: Path, same_name: bool, run: Run, cards: Collection[str]) -> bool:
+    """Whether it is a record of this machine. Two machines can have the same host name."""
     try:
         with path.open("rb") as file:
             first = file.readline(_END_BYTES)
@@ -97,7 +104,9 @@ def _is_from_here(path: Path, run: Run, cards: Collection[str]) -> bool:
     except OSError:
         return False
     except msgspec.DecodeError:
-        return FIRST_BYTES.startswith(first[: len(FIRST_BYTES)])
+        return same_name and FIRST_BYTES.startswith(first[: len(FIRST_BYTES)])
+    if not same_name:  # all simulated nodes have the same cards
+        return bool(cards) and set(header.cards or ()) == set(cards) and not run.simulated
     other_cards = header.cards and cards and set(cards).isdisjoint(header.cards)
     return not other_cards and len({header.run.slurm_node, run.slurm_node} - {None}) < 2
 
