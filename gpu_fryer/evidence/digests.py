@@ -71,26 +71,28 @@ class PartNames:
 class DigestVote:
     def __init__(self) -> None:
         self._open: dict[Hashable, list[Digest]] = {}
+        self._open_and_split: dict[Hashable, list[Digest]] = {}
         self._split: dict[frozenset[frozenset[int]], list[Digest]] = {}
         self._names = PartNames()
 
     def add(self, digest: Digest, model: Hashable) -> None:
         poll = model, _CASE_FIELDS(digest)
         self._names.add(digest)
-        self._open.setdefault(poll, []).append(digest)
+        (votes := self._open.setdefault(poll, [])).append(digest)
+        if digest.digest != votes[0].digest:
+            self._open_and_split[poll] = votes
         if len(self._open) > _OPEN_POLLS:
-            votes = self._open.pop(next(iter(self._open)))
-            values = {vote.digest for vote in votes}
-            if len(values) > 1 and len(self._split) < _OPEN_POLLS:
+            votes = self._open.pop(oldest := next(iter(self._open)))
+            if self._open_and_split.pop(oldest, None) and len(self._split) < _OPEN_POLLS:
                 groups = frozenset(
                     frozenset(vote.gpu_idx for vote in votes if vote.digest == value)
-                    for value in values
+                    for value in {vote.digest for vote in votes}
                 )
                 self._split.setdefault(groups, votes)
 
     def disagreements(self, known_wrong: Collection[int]) -> Iterator[tuple[Digest, Incident]]:
         """A minority is wrong. Without a majority, no GPU fails and none passes."""
-        for poll in [*self._split.values(), *self._open.values()]:
+        for poll in [*self._split.values(), *self._open_and_split.values()]:
             # A restarted worker votes again, and its GPU still counts once for each answer.
             votes = {(v.gpu_idx, v.digest): v for v in poll if v.gpu_idx not in known_wrong}
             counts = Counter(digest for _, digest in votes)
