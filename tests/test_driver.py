@@ -88,6 +88,11 @@ def test_health_queries_that_fail_are_not_taken_for_unsupported_or_for_links_dow
     assert "row remaps" in judged(burn, driver, cases).verdict["gpus"][0]["not_run"]
 
 
+def test_an_unknown_error_from_one_newer_query_accuses_no_gpu(burn, driver):
+    cases = [({key: "!999"}, {}, set()) for key in ("fabric_state", "field_219", "field_221")]
+    assert "NVLink fabric" not in judged(burn, driver, cases).verdict["gpus"][0]["checked"]
+
+
 def test_xids_are_judged_by_their_class_and_by_who_could_have_caused_them(burn, driver):
     cases = [
         ({}, {"xid": 79}, {"FatalXid"}),

@@ -35,8 +35,11 @@ _COUNTERS: dict[str, tuple[list[int], list[int]]] = {
         ],
         [],
     ),
-    "nvlink_effective_errors": ([nv.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS], []),
-    "nvlink_symbol_errors": ([nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS], []),
+}
+# Few cards and drivers have these, so no error in reading them counts as a sick driver.
+_NEWER_COUNTERS = {
+    "nvlink_effective_errors": nv.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
+    "nvlink_symbol_errors": nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
 }
 _UNREGISTERED = {
     nv.NVML_GPU_FABRIC_STATE_NOT_STARTED: "its registration with Fabric Manager has not started",
@@ -68,6 +71,9 @@ def read_links(query: NvmlQuery, state: DriverState) -> None:
         if count is None and totals:
             count = total(query.fields(totals).values())
         setattr(state, name, count)
+    for name, field in _NEWER_COUNTERS.items():
+        counts = (newer := NvmlQuery(query.handle)).fields((field, link) for link in links)
+        setattr(state, name, None if newer.failure else total(counts.values()))
 
 
 def far_ends(query: NvmlQuery) -> dict[str, int]:
