@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from gpu_fryer.checks.peer_link import steps
 from gpu_fryer.host import pci
 from gpu_fryer.records.events import Bandwidth, CheckResult, Gpu, PeerLink
+from gpu_fryer.supervision.burn_run import worker_environment
 from gpu_fryer_kernels.devices import cuda_ipc, libcuda
 from hardware import gpu_address
 from running import run, status
@@ -101,7 +102,16 @@ def test_wrong_data_on_every_pair_may_be_our_own_fault():
 def test_nvlinks_that_are_all_slow_give_a_warning(count):
     assert found(count, lambda *pair: {"gbps": 335}) == set()
     assert found(count, lambda *pair: {"gbps": 168}) == {(None, "WeakLink")}
-    assert "168 GB/s, and 18 NVLink(s) should carry 198" in found.verdict.findings[0].message
+    assert "168 GB/s, and the floor for 18 NVLink(s) is 198" in found.verdict.findings[0].message
+
+
+@pytest.mark.parametrize(("count", "healthy_gbps"), [(2, 120), (4, 120), (8, 335)])
+def test_links_that_lead_to_unknown_places_may_be_spread_over_all_cards(count, healthy_gbps):
+    def unknown(index):
+        return {"unknown": 18}
+
+    assert found(count, lambda *pair: {"gbps": healthy_gbps}, unknown) == set()
+    assert found(count, lambda *pair: {"gbps": 20}, unknown) == {(None, "WeakLink")}
 
 
 def test_the_slowest_nvlink_bridge_and_plain_pcie_give_no_warning():
@@ -154,6 +164,12 @@ def test_the_calls_to_cuda_pass_their_arguments_rightly(libraries, monkeypatch):
     assert memory[9:13].tolist() == out.tolist() == [0, 1, 2, 0]
     with pytest.raises(RuntimeError, match=r"stub error \(217"):
         cuda_ipc.CudaPeerMemory("00" * 64 + "+0", stream=0)
+
+
+def test_a_sites_allocator_settings_do_not_reach_the_workers(monkeypatch):
+    for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
+        monkeypatch.setenv(name, "expandable_segments:True")
+    assert "expandable_segments:True" not in worker_environment().values()
 
 
 def test_the_driver_says_where_each_nvlink_leads(driver):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpu_fryer.checks.peer_paths import (
     PeerPath,
-    known_nvlinks,
+    least_nvlinks,
     likely_cause,
     nvlink_between,
     path_between,
@@ -135,17 +135,17 @@ def _slow(evidence: Evidence) -> Iterator[Incident]:
         best = max(each.tally.bandwidths[way].fastest_gbps for each in group)
         for each in group:
             compared.add(each.pair)
-            tally, links = (
-                each.tally.bandwidths[way],
-                known_nvlinks(each.gpu.info, each.partner.info),
-            )
+            tally = each.tally.bandwidths[way]
+            links = least_nvlinks(each.gpu.info, each.partner.info, evidence) * path.nvlink
             what = f"GPU {each.gpu.index}'s {way}s ran at {tally.gbps:.0f} GB/s"
             if tally.gbps < _MIN_SHARE_OF_BEST * best:
                 slow.setdefault(each.pair, f"{what}, and the best on {path.name} at {best:.0f}")
                 in_doubt |= set() if path.nvlink and path.known else {each.pair}
                 shared |= {each.pair} if tally.always_shared else set()
             elif tally.gbps < (least := _WEAK_GBPS_PER_NVLINK * links) and not tally.always_shared:
-                weak.setdefault(each.pair, f"{what}, and {links} NVLink(s) should carry {least}")
+                weak.setdefault(
+                    each.pair, f"{what}, and the floor for {links} NVLink(s) is {least}"
+                )
     named = at_fault({*slow} - shared, compared - {*slow})
     for pairs, code in (
         (shared, Code.SLOW_UNDER_CONTENTION),
@@ -170,4 +170,6 @@ SPEC = CheckSpec(
         Figure("write", "peer_link_gbps", "copies between GPUs", "Peer", fleet_shortfall=0.3),
     ),
     injections=("slow-link",),
+    # CUDA IPC cannot share the memory of torch's other allocators, such as expandable segments.
+    environment=dict.fromkeys(["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]),
 )

@@ -7,6 +7,9 @@ from gpu_fryer.evidence.run import Evidence, GpuEvidence
 from gpu_fryer.records.events import Gpu
 from gpu_fryer.records.node_events import PciFunction
 
+# A virtual machine may have been given only two of a board's four GPUs.
+_OTHERS_ON_A_SMALL_BOARD = 3
+
 
 class PeerPath(NamedTuple):
     """Pairs with equal paths should be equally fast."""
@@ -37,10 +40,13 @@ def nvlink_between(one: Gpu, other: Gpu, gpus: Sequence[Gpu]) -> tuple[str, bool
     return None
 
 
-def known_nvlinks(one: Gpu, other: Gpu) -> int:
-    """How many NVLinks carry the copies between them, as far as the driver says."""
+def least_nvlinks(one: Gpu, other: Gpu, evidence: Evidence) -> int:
+    """How many NVLinks carry the copies of a pair that has some. If the driver does not say where
+    they lead, they may be spread over all the other cards."""
     through_switches = min(gpu.nvlinks_to.get("switch", 0) for gpu in (one, other))
-    return one.nvlinks_to.get(other.pci_address or "", through_switches)
+    known = one.nvlinks_to.get(other.pci_address or "", through_switches)
+    others = max(len(evidence.cards or evidence.gpus) - 1, _OTHERS_ON_A_SMALL_BOARD)
+    return known or min(sum(gpu.nvlinks_to.values()) for gpu in (one, other)) // others
 
 
 def _bridges(one: GpuEvidence, other: GpuEvidence, evidence: Evidence) -> list[list[PciFunction]]:
