@@ -122,6 +122,10 @@ def old_record(folder, number, content=b'{"type":"detected_gpus"}\n', host="node
     return path
 
 
+def with_cards(cards, **more):
+    return record("node", **more).replace(b'"cards":null', b'"cards":' + json.dumps(cards).encode())
+
+
 def test_a_run_prunes_the_oldest_records_and_nothing_else(burn, tmp_path):
     (folder := tmp_path / "state/gpu-fryer/drills").mkdir(parents=True)
     ours = [old_record(folder, number) for number in range(10, 15 + record_files.MAX_RECORDS)]
@@ -149,10 +153,10 @@ def test_records_are_bounded_by_size_too_but_the_newest_stays(tmp_path):
 @pytest.mark.parametrize("room", range(2, 6))
 def test_failed_records_are_kept_longest_and_a_namesakes_are_left(tmp_path, monkeypatch, room):
     def whole(**more):
-        data = record("node", **more)
+        data = with_cards(["u0"], **more)
         return data + run("report", "-", "--json", input=data.decode()).stdout.encode()
 
-    namesake = record("node").replace(b'"cards":null', b'"cards":["other"]')
+    namesake = with_cards(["other"])
     contents = [namesake, whole(wrong=True), whole(sensors_answered=False), *[whole()] * 3]
     paths = [old_record(tmp_path, *each) for each in enumerate(contents)]
     monkeypatch.setattr(record_files, "MAX_RECORDS", room)
@@ -164,11 +168,8 @@ def test_failed_records_are_kept_longest_and_a_namesakes_are_left(tmp_path, monk
 def test_a_container_with_a_new_name_in_each_run_prunes_only_its_machines_records(
     tmp_path, monkeypatch, simulated
 ):
-    def with_cards(cards):
-        return record("node").replace(b'"cards":null', b'"cards":' + cards)
-
-    ours = with_cards(b'["u1","u0"]')
-    others = [with_cards(b'["u2","u3"]'), with_cards(b'["u0","u3"]'), record("node"), b""]
+    ours = with_cards(["u1", "u0"])
+    others = [with_cards(["u2", "u3"]), with_cards(["u0", "u3"]), with_cards(None), b""]
     contents = [*others, *[ours] * 4]
     paths = [old_record(tmp_path, n, data, host=f"c{n}") for n, data in enumerate(contents)]
     monkeypatch.setattr(record_files, "MAX_RECORDS", 2)
@@ -176,3 +177,31 @@ def test_a_container_with_a_new_name_in_each_run_prunes_only_its_machines_record
     this_run.simulated = simulated
     record_files.prune(tmp_path, this_run, ["u0", "u1"])
     assert [n for n, path in enumerate(paths) if not path.exists()] == ([] if simulated else [4, 5])
+
+
+@pytest.mark.parametrize(
+    ("host", "its_cards", "our_cards", "differs", "pruned"),
+    [
+        ("node", ["u0"], ["u0", "u1"], None, True),
+        ("node", None, [], None, True),
+        ("node", ["u9"], [], None, False),
+        ("node", None, ["u0"], None, False),
+        ("node", None, [], "machine_id", False),
+        ("other", ["u0"], ["u0"], None, True),
+        ("other", ["u0"], ["u0"], "machine_id", False),
+        ("other", ["u0"], ["u0"], "slurm_node", False),
+    ],
+)
+def test_a_record_that_may_be_another_machines_is_kept(
+    tmp_path, monkeypatch, host, its_cards, our_cards, differs, pruned
+):
+    content, this_run = with_cards(its_cards), events("node")[0].run
+    this_run.simulated = False
+    if differs:
+        content = content.replace(f'"{differs}":null'.encode(), f'"{differs}":"theirs"'.encode())
+        setattr(this_run, differs, "ours")
+    path = old_record(tmp_path, 1, content, host)
+    old_record(tmp_path, 2)
+    monkeypatch.setattr(record_files, "MAX_RECORDS", 1)
+    record_files.prune(tmp_path, this_run, our_cards)
+    assert path.exists() != pruned

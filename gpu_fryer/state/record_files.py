@@ -105,10 +105,14 @@ def _is_from_here(path: Path, same_name: bool, run: Run, cards: Collection[str])
         return False
     except msgspec.DecodeError:
         return same_name and FIRST_BYTES.startswith(first[: len(FIRST_BYTES)])
-    if not same_name:  # all simulated nodes have the same cards
-        return bool(cards) and set(header.cards or ()) == set(cards) and not run.simulated
-    other_cards = header.cards and cards and set(cards).isdisjoint(header.cards)
-    return not other_cards and len({header.run.slurm_node, run.slurm_node} - {None}) < 2
+    names = (header.run.slurm_node, run.slurm_node), (header.run.machine_id, run.machine_id)
+    if any(its and ours and its != ours for its, ours in names):
+        return False
+    its_cards = set(header.cards or ())
+    if same_name:
+        return not its_cards.isdisjoint(cards) or not (its_cards or cards)
+    # All simulated nodes have the same cards.
+    return bool(cards) and its_cards == set(cards) and not run.simulated
 
 
 def _worth(path: Path) -> int:
