@@ -1,5 +1,6 @@
 """Records: where they go, and that any part of one is judged soundly."""
 
+import gzip
 import io
 import json
 import subprocess
@@ -13,6 +14,7 @@ from gpu_fryer.errors import BadCommand
 from gpu_fryer.logs.reader import MAX_LINE_BYTES, Reader
 from gpu_fryer.logs.split_lines import SplitLineJoiner
 from gpu_fryer.output.stdout import json_line
+from gpu_fryer.records.events import Xid
 from gpu_fryer.verdict.judge import conclude
 from running import command, run
 from streams import stream
@@ -145,3 +147,29 @@ def test_a_line_that_srun_cut_at_any_byte_is_joined_again():
         assert pieces.join(b"1: {}\n") == b"1: {}\n"
         assert pieces.join(b"0: " + line[cut:] + b"\n") == b"0: " + line + b"\n"
     assert SplitLineJoiner(MAX_LINE_BYTES).join(b"0: {not JSON, 1.\n")
+
+
+@given(st.data())
+def test_a_gzip_file_that_is_cut_never_passes_and_keeps_the_faults_before_the_cut(data):
+    failed = b"".join(map(json_line, stream(10, ["H100"], extra=[Xid(0, 79)])))
+    whole = gzip.compress(failed + HEALTHY)
+    cut = whole[: data.draw(st.integers(len(gzip.compress(failed)) + 100, len(whole) - 1))]
+    runs = Reader("it").runs(io.BufferedReader(io.BytesIO(cut)))
+    statuses = [conclude(parsed.evidence).verdict.status for parsed in runs]
+    assert statuses[0] == "unhealthy" and "healthy" not in statuses
+
+
+def test_a_gzip_file_that_is_cut_after_a_verdict_may_have_lost_a_run(tmp_path):
+    closed = HEALTHY + run("report", "-", "--json", input=HEALTHY.decode()).stdout.encode()
+    (path := tmp_path / "log.gz").write_bytes(gzip.compress(closed)[:-4])
+    done = run("report", path)
+    assert done.returncode == 3 and "damaged gzip" in done.stdout
+
+
+def test_gzip_is_recognized_in_a_pipe_that_gives_a_byte_at_a_time():
+    class Slow(io.BytesIO):
+        def readinto(self, buffer):
+            return super().readinto(memoryview(buffer)[:1])
+
+    (parsed,) = Reader("it").runs(io.BufferedReader(Slow(gzip.compress(HEALTHY))))
+    assert conclude(parsed.evidence).verdict.status == "healthy"

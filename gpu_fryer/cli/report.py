@@ -3,9 +3,8 @@
 import itertools
 import os
 import signal
-from io import BufferedReader
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
 
@@ -109,8 +108,8 @@ def _read_one(
     dispatcher.sinks += file_sinks(options, dispatcher.warn, live=False)
     reader = Reader(str(path), first=ParsedRun("", dispatcher.evidence, dispatcher.show))
     try:
-        with click.open_file(str(path), "rb") as file:
-            runs = reader.runs(cast(BufferedReader, file))
+        with os.fdopen(0, "rb") if path == Path("-") else path.open("rb") as file:
+            runs = reader.runs(file)
             first_two = list(itertools.islice(runs, 2))
             if len(first_two) == 1 and not always_a_fleet:
                 return dispatcher

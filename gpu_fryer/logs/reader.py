@@ -72,15 +72,22 @@ class Reader:
         self._startless: set[bytes] = set()
 
     def runs(self, file: BufferedReader) -> Iterator[ParsedRun]:
+        file = BufferedReader(cast(RawIOBase, file), _BUFFER_BYTES)
         try:
-            raw = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-            file = BufferedReader(cast(RawIOBase, raw), _BUFFER_BYTES)
+            if file.peek(2).startswith(_GZIP):
+                file = cast(BufferedReader, gzip.GzipFile(fileobj=file))
             if 0 in file.peek(_SNIFF_BYTES)[:_SNIFF_BYTES]:
                 what = "it is not UTF-8 text, and may be an archive or UTF-16"
                 raise NotARecord(f"{self._name} is not a gpu-fryer record: {what}", is_text=False)
             yield from self._runs(file)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise BadCommand(f"{self._name} is a damaged gzip file: {error}") from error
+            what = f"{self._name} is a damaged gzip file: {error}"
+            if not self._began:
+                raise BadCommand(what) from error
+            # What was read may show a fault. What is lost may have held other runs.
+            for parsed in list(self._unfinished()) or [ParsedRun("")]:
+                parsed.add(Incident(None, Code.RECORD_DAMAGED, what))
+                yield parsed
 
     def _runs(self, file: BufferedReader) -> Iterator[ParsedRun]:
         line, preamble_bytes, began = b"", 0, self._began
