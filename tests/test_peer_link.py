@@ -192,6 +192,19 @@ def test_injected_faults_name_their_gpus_and_the_page_has_the_matrix(burn, tmp_p
     assert page.read_text().count("<b>wrong</b>") == 8 and page.read_text().count('%)">180<') == 6
 
 
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_slow_link_is_not_cleared_because_the_others_became_slow_too(burn, tmp_path, count):
+    """With two GPUs it is the node's fault, and with four it is the GPU's."""
+    flags = ["--simulate", count, "--state-dir", tmp_path, "--checks=peer-link"]
+    failed = burn(10, *flags, "--inject=1:slow-link").finish()
+    seconds = failed.verdict["findings"][0]["command"].split()[1]
+    all_slow = [f"--inject={gpu}:slow-link" for gpu in range(count)]
+    assert burn(seconds, *flags, *all_slow).finish().codes() == {"FailedEarlier", "WeakLink"}
+    assert run("report", tmp_path / "drills").returncode == 1
+    assert burn(seconds, *flags).finish().status == "healthy"
+    assert run("report", tmp_path / "drills").returncode == 0
+
+
 def test_a_bad_pair_stands_against_the_node_until_a_pass(burn, tmp_path):
     flags = ["--simulate", 2, "--state-dir", tmp_path]
     finding = burn(10, *flags, "--inject=1:slow-link").finish().finding("SlowPeerLink", None)

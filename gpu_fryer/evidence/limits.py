@@ -86,6 +86,8 @@ OVERSHOOT_CELSIUS = 2
 
 # Free memory varies a little between runs. A far smaller run could miss the faulty part.
 MIN_CLEARING_MEMORY_SHARE = 0.9
+# Of the best bandwidth in the run that found one to be slow. Turning ECC on costs up to 15%.
+MIN_CLEARING_BANDWIDTH_SHARE = 0.75
 # A pass needs this many times the load that it took to find the fault. Wrong bits are rare events.
 CLEARING_TIME_FACTOR, WRONG_BITS_CLEARING_S = 2, 600
 # Bit errors in this many runs mean that the card is to be replaced.

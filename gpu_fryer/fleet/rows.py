@@ -18,7 +18,7 @@ from gpu_fryer.records.events import Run, Scope, Status, Workload
 from gpu_fryer.verdict import node_faults
 from gpu_fryer.verdict.judge import conclude
 from gpu_fryer.verdict.reproduction import setup_options
-from gpu_fryer.verdict.standing_faults import outcome_of, standing_after, widest
+from gpu_fryer.verdict.standing_faults import best_gbps, outcome_of, standing_after, widest
 
 TFLOPS = "_tflops"
 TEMPERATURE = "temp_celsius"
@@ -210,6 +210,7 @@ def _precedence(row: NodeRow, run: Run, evidence: Evidence) -> Precedence:
             tflops_tolerance=run.tflops_tolerance,
             min_tflops=run.min_tflops or 0,
             tolerate_software_throttling=run.tolerate_software_throttling,
+            best_gbps=best_gbps(evidence.gpus.values()),
             rail_bytes_per_s=evidence.network.passed,
         ),
         needed=widest(needed),

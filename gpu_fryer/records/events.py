@@ -464,6 +464,8 @@ class Scope(Struct, kw_only=True):
     min_tflops: float = 0
     tolerate_software_throttling: bool | None = None
     """None, here and for the tolerance, allows any."""
+    best_gbps: dict[str, float] = {}
+    """Each check's bandwidth on the fastest GPU. A slow GPU shows only beside a fast one."""
     rail_bytes_per_s: dict[str, float] = {}
     """For `gpu-fryer network`: the rate of each rail that passed."""
 

@@ -17,6 +17,7 @@ from gpu_fryer.verdict.standing_faults import (
     Outcome,
     Standing,
     after,
+    best_gbps,
     fault_of,
     outcome_of,
     scope_of,
@@ -56,6 +57,7 @@ def _outcome(found: Findings, evidence: Evidence) -> Outcome | None:
         peers=len(gpus),
         tflops_tolerance=evidence.run.tflops_tolerance,
         tolerate_software_throttling=evidence.run.tolerate_software_throttling,
+        best_gbps=best_gbps(gpus),
     )
     stored = [each for each in own if each.gpu_idx is None and each.code in STORED]
     checks = [name for name in scope.tested if name not in evidence.node.parts]

@@ -1,11 +1,11 @@
 """Which faults a run leaves standing against a GPU, and which earlier ones it clears. Pure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from gpu_fryer.checks import BACKGROUND_CHECK, SPECS
+from gpu_fryer.checks import BACKGROUND_CHECK, FIGURES, SPECS
 from gpu_fryer.checks.node import part_needed
 from gpu_fryer.checks.spec import Mode
 from gpu_fryer.evidence import limits
@@ -88,7 +88,16 @@ def scope_of(gpu: GpuEvidence, evidence: Evidence) -> Scope:
         tflops_tolerance=run.tflops_tolerance,
         min_tflops=run.min_tflops or 0,
         tolerate_software_throttling=run.tolerate_software_throttling,
+        best_gbps=best_gbps([gpu, *evidence.same_model(gpu)]),
     )
+
+
+def best_gbps(gpus: Collection[GpuEvidence]) -> dict[str, float]:
+    return {
+        figure.key: max(tally.fastest_gbps for tally in tallies)
+        for check, figure in FIGURES
+        if (tallies := [t for gpu in gpus if (t := gpu.bandwidths.get((check, figure.bandwidth)))])
+    }
 
 
 def fault_of(found: Finding | Incident, needed: Scope, evidence: Evidence) -> StandingFault:
@@ -97,6 +106,11 @@ def fault_of(found: Finding | Incident, needed: Scope, evidence: Evidence) -> St
     found_s = min(evidence.fault_seen_at_s.get((found.gpu_idx, code), seconds), seconds)
     load_s = min(max(limits.CLEARING_TIME_FACTOR * found_s, MIN_DURATION_S), MAX_DURATION_S)
     needed = replace(needed, load_s=load_s, min_tflops=needed.min_tflops * (code is Code.LOW_FLOPS))
+    needed.best_gbps = {
+        figure.key: round(limits.MIN_CLEARING_BANDWIDTH_SHARE * needed.best_gbps[figure.key], 1)
+        for check, figure in FIGURES
+        if check == found.check and code not in _WRONG_BITS and figure.key in needed.best_gbps
+    }
     of_the_node = found.gpu_idx is None
     return completed(
         StandingFault(
@@ -178,9 +192,18 @@ def covers(scope: Scope, needed: Scope) -> bool:
         and scope.slice_uuid in (None, needed.slice_uuid)
         and _no_looser(scope.tflops_tolerance, needed.tflops_tolerance)
         and scope.min_tflops >= needed.min_tflops
-        and all(scope.rail_bytes_per_s.get(n, -1) >= r for n, r in needed.rail_bytes_per_s.items())
+        and _reaches(scope.best_gbps, needed.best_gbps)
+        and _reaches(scope.rail_bytes_per_s, needed.rail_bytes_per_s)
         and _no_looser(scope.tolerate_software_throttling, needed.tolerate_software_throttling)
     )
+
+
+def _reaches(rates: dict[str, float], needed: dict[str, float]) -> bool:
+    return all(rates.get(name, -1) >= rate for name, rate in needed.items())
+
+
+def _highest(rates: Iterable[dict[str, float]]) -> dict[str, float]:
+    return dict(sorted(rate for each in rates for rate in each.items()))
 
 
 def _no_looser(limit: float | None, needed: float | None) -> bool:
@@ -201,9 +224,8 @@ def widest(scopes: Sequence[Scope]) -> Scope:
         tflops_tolerance=min(tolerances, default=None),
         min_tflops=max(each.min_tflops for each in scopes),
         tolerate_software_throttling=min(tolerates, default=None),
-        rail_bytes_per_s=dict(
-            sorted(rate for each in scopes for rate in each.rail_bytes_per_s.items())
-        ),
+        best_gbps=_highest(each.best_gbps for each in scopes),
+        rail_bytes_per_s=_highest(each.rail_bytes_per_s for each in scopes),
     )
 
 
