@@ -93,6 +93,11 @@ def test_an_unknown_error_from_one_newer_query_accuses_no_gpu(burn, driver):
     assert "NVLink fabric" not in judged(burn, driver, cases).verdict["gpus"][0]["checked"]
 
 
+def test_a_newer_query_that_times_out_does_not_pass(burn, driver):
+    cases = [({key: "!10"}, {}, {"SensorsSilent"}) for key in ("fabric_state", "field_221")]
+    judged(burn, driver, [*cases, ({}, {}, set())])
+
+
 def test_xids_are_judged_by_their_class_and_by_who_could_have_caused_them(burn, driver):
     cases = [
         ({}, {"xid": 79}, {"FatalXid"}),

@@ -81,6 +81,10 @@ class NvmlQuery:
             if field.nvmlReturn == nv.NVML_SUCCESS and field.valueType in _VALUE_MEMBERS
         }
 
+    def add_errors_of(self, newer: "NvmlQuery") -> None:
+        """From a call that few cards have, Unknown Error alone is no sign of a fault."""
+        self.errors += [each for each in newer.errors if each.value != nv.NVML_ERROR_UNKNOWN]
+
     @property
     def failure(self) -> str | None:
         """The first error that means a sick driver, and not a question that does not apply."""

@@ -36,7 +36,6 @@ _COUNTERS: dict[str, tuple[list[int], list[int]]] = {
         [],
     ),
 }
-# Few cards and drivers have these, so no error in reading them counts as a sick driver.
 _NEWER_COUNTERS = {
     "nvlink_effective_errors": nv.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
     "nvlink_symbol_errors": nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
@@ -74,6 +73,7 @@ def read_links(query: NvmlQuery, state: DriverState) -> None:
     for name, field in _NEWER_COUNTERS.items():
         counts = (newer := NvmlQuery(query.handle)).fields((field, link) for link in links)
         setattr(state, name, None if newer.failure else total(counts.values()))
+        query.add_errors_of(newer)
 
 
 def far_ends(query: NvmlQuery) -> dict[str, int]:

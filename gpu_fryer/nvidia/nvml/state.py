@@ -56,10 +56,12 @@ def _read(query: NvmlQuery, xids_watched: bool) -> DriverState:
     if action is not None:
         known = action < len(_RECOVERY_ACTIONS)
         state.recovery_action = _RECOVERY_ACTIONS[action] if known else f"action {action}"
-    _read_newer_fields(NvmlQuery(query.handle), state)
+    _read_newer_flags(NvmlQuery(query.handle), state)
     # Totals with a part missing would look like links that are down, or like growth.
     link_query, with_links = NvmlQuery(query.handle), replace(state)
     nvlink.read_links(link_query, with_links)
+    nvlink.read_fabric(fabric_query := NvmlQuery(query.handle), with_links)
+    link_query.add_errors_of(fabric_query)
     if link_query.failure or link_query.fault:
         query.errors += link_query.errors
     else:
@@ -68,7 +70,7 @@ def _read(query: NvmlQuery, xids_watched: bool) -> DriverState:
     return state
 
 
-def _read_newer_fields(query: NvmlQuery, state: DriverState) -> None:
+def _read_newer_flags(query: NvmlQuery, state: DriverState) -> None:
     """Few cards and drivers have these, so no error in reading them counts as a sick driver."""
     if pending := query(nv.nvmlDeviceGetRepairStatus):
         state.repair_pending = 1 in pending
@@ -76,7 +78,6 @@ def _read_newer_fields(query: NvmlQuery, state: DriverState) -> None:
     sram = nv.c_nvmlEccSramErrorStatus_v1_t()
     if query(nv.nvmlDeviceGetSramEccErrorStatus, ctypes.byref(sram)) is not None:
         state.sram_threshold_exceeded = flag(sram.bThresholdExceeded)
-    nvlink.read_fabric(query, state)
 
 
 class XidWatch:
