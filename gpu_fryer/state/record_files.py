@@ -68,20 +68,20 @@ def destination(file: Path | None, state_dir: Path | None, run: Run) -> RecordDe
 
 
 def prune(directory: Path, run: Run, cards: Collection[str]) -> None:
-    """Delete this host's oldest records: passes first, then inconclusive ones, then failures."""
+    """Delete this machine's oldest records: passes first, then inconclusive ones, then failures."""
     hosts = {p: name[1] for p in directory.iterdir() if (name := _OUR_NAME.fullmatch(p.name))}
-    uses, named = Counter(hosts.values()), dict[Path, os.stat_result]()
-    for path, host in sorted(hosts.items()):
-        # A container may have a new host name in each run.
-        if host == _plain(run.host) or uses[host] == 1:
-            with suppress(OSError):  # another run may be pruning too
-                named[path] = path.lstat()
+    our_host, uses = _plain(run.host), Counter(hosts.values())
+    named: dict[Path, os.stat_result] = {}
+    # A container may have a new host name in each run.
+    for path in sorted(p for p, host in hosts.items() if host == our_host or uses[host] == 1):
+        with suppress(OSError):  # another run may be pruning too
+            named[path] = path.lstat()
     ours = {path: facts for path, facts in named.items() if stat.S_ISREG(facts.st_mode)}
     if len(ours) > MAX_RECORDS or sum(facts.st_size for facts in ours.values()) > MAX_BYTES:
         ours = {
             path: facts
             for path, facts in ours.items()
-            if _is_from_here(path, hosts[path] == _plain(run.host), run, cards)
+            if _is_from_here(path, hosts[path] == our_host, run, cards)
         }
     count, total_bytes = len(ours), sum(facts.st_size for facts in ours.values())
     idle = [path for path in [*ours][:-1] if ours[path].st_mtime < time.time() - _IN_USE_S]
